@@ -1,0 +1,154 @@
+import type { Clock } from '../support/clock.js'
+import { Flights } from './flights.js'
+import { type KeyShape, ownCopy, type Parts } from './key-shape.js'
+import { Load, type Read } from './load.js'
+import { readOnlyCopy, UncacheableValue } from './read-only.js'
+import { RecentWithdrawals } from './recent-withdrawals.js'
+import type { Selector, Tags } from './selector.js'
+import { type Entry, isNegative, Store } from './store.js'
+
+export const DEFAULT_MAX_ENTRIES = 50_000
+export const DEFAULT_LOAD_TIMEOUT = 30_000
+
+/** A lookup waits for at most this many other callers' loads before making its own. */
+const MOST_JOINS = 2
+
+/** What a cache depends on for hearing of withdrawals. */
+export interface Feed {
+  readonly clock: Clock
+  /** Whether memory may answer right now. */
+  readonly live: boolean
+  /** A short wait, if memory is likely to be allowed to answer after it. */
+  whenLive(): Promise<void> | undefined
+}
+
+export interface MemorySettings {
+  readonly shape: KeyShape
+  readonly feed: Feed
+  readonly ttl: number
+  readonly negativeTtl: number
+  readonly maxEntries: number
+  readonly loadTimeout: number
+  readonly coalesce: boolean
+  readonly now: () => number
+  readonly onUncacheable: (parts: Parts, reason: string) => void
+}
+
+export interface Answer<Value> {
+  readonly entry: Entry<Value>
+  /** Withdrawals from this mark on have not been checked against the entry. */
+  readonly mark: number
+  /** The value could not be copied, so it belongs to the caller who loaded it. */
+  readonly exclusive?: boolean
+}
+
+interface ReadOptions {
+  readonly signal?: AbortSignal
+  /** Skips the read-only copy, for an answer that nobody else will see. */
+  readonly asItIs?: boolean
+}
+
+/** Decides when a held or running answer may be used, and when a loaded one may be kept. */
+export class Memory<Value> {
+  hits = 0
+  misses = 0
+  sharedLoads = 0
+  unleased = 0
+  withdrawn = 0
+  readonly store: Store<Value>
+  readonly recent = new RecentWithdrawals()
+  readonly #settings: MemorySettings
+  readonly #flights: Flights<Answer<Value>>
+  readonly #noTags: Tags
+  #tickets = 0
+
+  constructor(settings: MemorySettings) {
+    this.#settings = settings
+    this.store = new Store(settings.shape, settings.maxEntries)
+    this.#flights = new Flights(settings.feed.clock)
+    this.#noTags = settings.shape.tagNames.map(() => [])
+  }
+
+  hit(parts: Parts): Entry<Value> | undefined {
+    const { feed, now } = this.#settings
+    const entry = feed.live ? this.store.use(parts, now()) : undefined
+    if (entry !== undefined) this.hits++
+    return entry
+  }
+
+  /** The slow path, for a lookup that `hit` could not answer. */
+  async resolve(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
+    const { feed, coalesce, now } = this.#settings
+    const arrival = ++this.#tickets
+    const lease = feed.live ? undefined : feed.whenLive()
+    if (lease) await lease
+
+    for (let joins = 0; ; joins++) {
+      signal?.throwIfAborted()
+      const entry = this.hit(parts)
+      if (entry) return { entry, mark: this.recent.mark }
+
+      const flight = coalesce && joins < MOST_JOINS ? this.#flights.worthWaitingFor(parts) : undefined
+      if (!flight) break
+      // A load that started after this lookup arrived is as fresh as its own would be. Any other is memory.
+      const asFresh = flight.ticket > arrival
+      const underLease = flight.live && feed.live
+      // Before a load ends, only a match on key parts alone is certain to concern it.
+      if (!asFresh && underLease && this.recent.touched({ parts, tags: this.#noTags }, flight.mark)) break
+
+      // With no lease the wait only gathers lookups, which then share the next load.
+      const answer = await this.#flights.join(flight)
+      if (!answer || answer.exclusive) continue
+      const stillHolds = !this.recent.touched(answer.entry, flight.mark) && now() < answer.entry.expiresAt
+      if (asFresh || (underLease && stillHolds)) {
+        this.sharedLoads++
+        return answer
+      }
+    }
+    if (feed.live) this.misses++
+    else this.unleased++
+    return this.load(parts, read, signal)
+  }
+
+  /** Calls the loader, and keeps its answer unless a withdrawal may have overtaken it. */
+  load(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
+    const { feed, coalesce, ttl, negativeTtl, now } = this.#settings
+    const live = feed.live
+    const ticket = ++this.#tickets
+    const mark = this.recent.mark
+    const answer = this.read(parts, read, { signal }).then((answer) => {
+      const { entry, exclusive } = answer
+      const wanted = (isNegative(entry.value) ? negativeTtl : ttl) > 0 && now() < entry.expiresAt && !exclusive
+      if (wanted && live && feed.live && !this.recent.touched(entry, mark)) this.store.add(entry)
+      return answer
+    })
+    if (coalesce) this.#flights.add({ parts, ticket, mark, live, answer })
+    return answer
+  }
+
+  /** Calls the loader and keeps nothing. */
+  async read(parts: Parts, read: Read<Value>, { signal, asItIs = false }: ReadOptions = {}): Promise<Answer<Value>> {
+    const { shape, feed, ttl, negativeTtl, loadTimeout, now, onUncacheable } = this.#settings
+    const mark = this.recent.mark
+    const startedAt = now()
+    const load = new Load(shape)
+    let value = await load.run(read, feed.clock, loadTimeout, signal)
+
+    let exclusive = asItIs
+    try {
+      if (!asItIs) value = readOnlyCopy(value)
+    } catch (error) {
+      if (!(error instanceof UncacheableValue)) throw error
+      exclusive = true
+      onUncacheable(parts, error.message)
+    }
+    const lifetime = isNegative(value) && negativeTtl > 0 ? negativeTtl : ttl
+    const expiresAt = Math.min(startedAt + lifetime, load.expiresAt)
+    return { entry: { parts: parts.map(ownCopy), tags: load.tags, value, expiresAt }, mark, exclusive }
+  }
+
+  withdraw(selector: Selector): void {
+    this.recent.record(selector)
+    this.withdrawn += this.store.withdraw(selector)
+  }
+}

@@ -1,0 +1,56 @@
+const DEEPEST = 64
+const MOST_ITEMS = 100_000
+const MOST_CHARACTERS = 4_000_000
+
+export class UncacheableValue extends Error {}
+
+function refusing(methods: string[]): PropertyDescriptorMap {
+  const value = (): never => {
+    throw new TypeError('This value is cached and shared between callers. Copy it before changing it.')
+  }
+  return Object.fromEntries(methods.map((method) => [method, { value }]))
+}
+
+// Freezing does not reach the contents of these three.
+const SET_GUARDS = refusing(['add', 'delete', 'clear'])
+const MAP_GUARDS = refusing(['set', 'delete', 'clear'])
+const DATE_GUARDS = refusing(Object.getOwnPropertyNames(Date.prototype).filter((name) => name.startsWith('set')))
+
+/** A deep, frozen copy. Class instances are passed through. Throws `UncacheableValue` past the limits. */
+export function readOnlyCopy<Value>(value: Value): Value {
+  return new Copier().copy(value, 0) as Value
+}
+
+class Copier {
+  #items = 0
+  #characters = 0
+
+  copy(value: unknown, depth: number): unknown {
+    if (++this.#items > MOST_ITEMS) throw new UncacheableValue(`it is cyclic or has more than ${MOST_ITEMS} items`)
+    if (typeof value === 'string' && (this.#characters += value.length) > MOST_CHARACTERS) {
+      throw new UncacheableValue(`its strings have more than ${MOST_CHARACTERS} characters`)
+    }
+    if (typeof value !== 'object' || value === null) return value
+    if (depth >= DEEPEST) throw new UncacheableValue(`it is cyclic or nested more than ${DEEPEST} deep`)
+
+    const inner = (item: unknown): unknown => this.copy(item, depth + 1)
+    const prototype = Object.getPrototypeOf(value) as object | null
+    // Not by prototype alone: postgres.js returns its rows in a subclass, and Jest runs code in another realm.
+    if (Array.isArray(value)) return Object.freeze(Array.from(value, inner))
+    if (prototype === Set.prototype) return guard(new Set(Array.from(value as Set<unknown>, inner)), SET_GUARDS)
+    if (prototype === Date.prototype) return guard(new Date(value as Date), DATE_GUARDS)
+    if (prototype === Map.prototype) {
+      const pairs = Array.from(value as Map<unknown, unknown>, ([key, item]) => [inner(key), inner(item)] as const)
+      return guard(new Map(pairs), MAP_GUARDS)
+    }
+    if (prototype !== null && Object.getPrototypeOf(prototype) !== null) return value
+
+    const copy: Record<PropertyKey, unknown> = { ...value }
+    for (const name of Reflect.ownKeys(copy)) copy[name] = inner(copy[name])
+    return Object.freeze(Object.setPrototypeOf(copy, prototype))
+  }
+}
+
+function guard(value: object, guards: PropertyDescriptorMap): object {
+  return Object.freeze(Object.defineProperties(value, guards))
+}

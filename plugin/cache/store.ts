@@ -1,0 +1,105 @@
+import { LRUCache } from 'lru-cache'
+import type { KeyShape, Parts } from './key-shape.js'
+import { KeyTable } from './key-table.js'
+import { MatchIndex } from './match-index.js'
+import type { Matchable, Selector } from './selector.js'
+
+export interface Entry<Value> extends Matchable {
+  readonly value: Value
+  readonly expiresAt: number
+}
+
+const MOST_NEGATIVE_ENTRIES = 10_000
+
+export const isNegative = (value: unknown): value is null | undefined => value === null || value === undefined
+
+/** Entries, found by key or by selector, with the least recently used evicted past the bound. */
+export class Store<Value> {
+  evictions = 0
+  readonly #dimensionCount: number
+  readonly #members: LRUCache<Entry<Value>, true>
+  // Strangers choose these keys, so they compete only with each other.
+  readonly #negatives: LRUCache<Entry<Value>, true>
+  #table = new KeyTable<Entry<Value>>()
+  #index: MatchIndex<Entry<Value>>
+
+  constructor(shape: KeyShape, maxEntries: number) {
+    this.#dimensionCount = shape.partCount + shape.tagNames.length
+    this.#index = new MatchIndex(this.#dimensionCount)
+    this.#members = this.#recencyList(maxEntries)
+    this.#negatives = this.#recencyList(Math.min(maxEntries, MOST_NEGATIVE_ENTRIES))
+  }
+
+  get size(): number {
+    return this.#members.size + this.#negatives.size
+  }
+
+  entries(): Entry<Value>[] {
+    return [...this.#members.keys(), ...this.#negatives.keys()]
+  }
+
+  /** The unexpired entry for a key, which counts as its use. */
+  use(parts: Parts, now: number): Entry<Value> | undefined {
+    const entry = this.#table.get(parts)
+    if (entry === undefined || now >= entry.expiresAt) return undefined
+    this.#listOf(entry).get(entry)
+    return entry
+  }
+
+  holds(entry: Entry<Value>): boolean {
+    return this.#table.get(entry.parts) === entry
+  }
+
+  add(entry: Entry<Value>): void {
+    this.removeKey(entry.parts)
+    this.#table.set(entry)
+    this.#index.add(entry)
+    this.#listOf(entry).set(entry, true)
+  }
+
+  removeKey(parts: Parts): void {
+    const entry = this.#table.get(parts)
+    if (entry) this.#remove(entry)
+  }
+
+  /** Returns how many entries went. */
+  withdraw(selector: Selector): number {
+    const before = this.size
+    if (selector.length > 0) {
+      for (const entry of this.#index.select(selector)) this.#remove(entry)
+    } else if (before > 0) {
+      this.#members.clear()
+      this.#negatives.clear()
+      this.#table = new KeyTable()
+      this.#index = new MatchIndex(this.#dimensionCount)
+    }
+    return before - this.size
+  }
+
+  #remove(entry: Entry<Value>): void {
+    this.#listOf(entry).delete(entry)
+    this.#unlink(entry)
+  }
+
+  #unlink(entry: Entry<Value>): void {
+    this.#table.delete(entry)
+    this.#index.delete(entry)
+  }
+
+  #listOf(entry: Entry<Value>): LRUCache<Entry<Value>, true> {
+    return isNegative(entry.value) ? this.#negatives : this.#members
+  }
+
+  #recencyList(most: number): LRUCache<Entry<Value>, true> {
+    return new LRUCache({
+      // `max` would allocate every slot up front.
+      maxSize: most,
+      sizeCalculation: () => 1,
+      dispose: (_, entry, reason) => {
+        if (reason !== 'evict') return
+        this.evictions++
+        this.#unlink(entry)
+      },
+    })
+  }
+}

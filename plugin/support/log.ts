@@ -1,0 +1,46 @@
+import type { Clock } from './clock.js'
+import { confine } from './deferred.js'
+import { ignore } from './errors.js'
+import { hasMethods, rule } from './options.js'
+
+/** Pino's calling convention, so Fastify's logger fits as it is. */
+export interface Logger {
+  info(details: object, message: string): void
+  warn(details: object, message: string): void
+  error(details: object, message: string): void
+}
+
+export const aLogger = rule('a logger with info, warn and error', (value) => hasMethods(value, 'info', 'warn', 'error'))
+
+const toStderr = (_details: object, message: string): void => console.error(message)
+export const stderrLogger: Logger = { info: toStderr, warn: toStderr, error: toStderr }
+
+const QUIET_PERIOD = 10_000
+
+/** Writes to the user's logger, which can neither break the caller nor be flooded. */
+export class Log {
+  readonly #logger: Logger
+  readonly #clock: Clock
+  readonly #repeats = new Map<string, { quietUntil: number; suppressed: number }>()
+
+  constructor(logger: Logger, clock: Clock) {
+    this.#logger = logger
+    this.#clock = clock
+  }
+
+  write(level: keyof Logger, message: string, details: object = {}): void {
+    confine(() => this.#logger[level](details, `grant-cache: ${message}`), ignore)
+  }
+
+  /** At most one line of a `kind` in ten seconds. The next line counts those left out. */
+  sparingly(kind: string, level: keyof Logger, message: string, details: object = {}): void {
+    const now = this.#clock.monotonic()
+    const earlier = this.#repeats.get(kind)
+    if (earlier && now < earlier.quietUntil) {
+      earlier.suppressed++
+      return
+    }
+    this.#repeats.set(kind, { quietUntil: now + QUIET_PERIOD, suppressed: 0 })
+    this.write(level, message, { ...details, suppressed: earlier?.suppressed ?? 0 })
+  }
+}
