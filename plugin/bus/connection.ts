@@ -1,0 +1,25 @@
+export interface Notification {
+  readonly channel: string
+  readonly payload: string
+}
+
+export interface ConnectionEvents {
+  /** LISTEN has been answered. Called before any notification. */
+  readonly onListening: (backendPid: number) => void
+  readonly onNotification: (notification: Notification, senderPid: number) => void
+  /** The server is alive, though it would not take a notification yet. */
+  readonly onBusy: () => void
+  /** Called at most once, and never after `close`. */
+  readonly onLost: (error: unknown) => void
+}
+
+/** One listening session. What the protocol needs of Postgres, and all that the simulation fakes. */
+export interface Connection {
+  /** Queued notifications go out in order. One with the `replaces` of a queued one takes its place. */
+  send(notification: Notification, replaces: string): void
+  listen(channel: string): Promise<void>
+  /** Sends what is queued if the server takes it promptly, and ends the session. Never fails. */
+  close(): Promise<void>
+}
+
+export type Dial = (channels: readonly string[], events: ConnectionEvents) => Connection

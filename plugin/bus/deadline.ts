@@ -1,0 +1,23 @@
+import type { Clock } from '../support/clock.js'
+
+/** A moment on both clocks. It has passed as soon as either says so. */
+export class Deadline {
+  static readonly PASSED = new Deadline(-Infinity, -Infinity)
+
+  private constructor(
+    readonly monotonic: number,
+    readonly wall: number,
+  ) {}
+
+  static after(clock: Clock, ms: number): Deadline {
+    return new Deadline(clock.monotonic() + ms, clock.wall() + ms)
+  }
+
+  static earliest(one: Deadline, other: Deadline): Deadline {
+    return new Deadline(Math.min(one.monotonic, other.monotonic), Math.min(one.wall, other.wall))
+  }
+
+  isAhead(clock: Clock): boolean {
+    return clock.monotonic() < this.monotonic && clock.wall() < this.wall
+  }
+}

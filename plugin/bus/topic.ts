@@ -1,0 +1,55 @@
+import { KeyShape, type LooseMatch } from '../cache/key-shape.js'
+import type { DatabaseHandle } from '../database/queryable.js'
+import { GrantCacheError, show } from '../support/errors.js'
+import { encode, encodeForget, encodeMatch, forgetOpening, roomAfter } from './wire.js'
+
+export type Publish = (db: DatabaseHandle, payloads: string[]) => Promise<void>
+
+const LONGEST_TOPIC = 128
+const STRING_KEYS = new KeyShape()
+
+export function checkTopicName(name: unknown): asserts name is string {
+  if (typeof name === 'string' && /^[^:\s\p{C}]+$/u.test(name) && name.length <= LONGEST_TOPIC) return
+  const message = `A topic is 1 to ${LONGEST_TOPIC} characters with no colon or white space, but got ${show(name)}.`
+  throw new GrantCacheError('GRANT_CACHE_BAD_TOPIC', message)
+}
+
+/** One kind of cached thing, and the handle that writers publish on. */
+export class Topic {
+  readonly name: string
+  readonly #publish: Publish
+  readonly #room: number
+
+  /** @internal */
+  constructor(name: string, publish: Publish) {
+    this.name = name
+    this.#publish = publish
+    this.#room = roomAfter(forgetOpening(name))
+  }
+
+  /** Tells every replica, this one too, to drop the keys when `db` commits. Pass the transaction that made the change. */
+  async forget(db: DatabaseHandle, ...keys: string[]): Promise<void> {
+    const matches = STRING_KEYS.checkMatches(keys)
+    const tooLong = matches.find((key) => !this.fits(key))
+    if (tooLong !== undefined) {
+      const message = `The key ${show(tooLong)} does not fit in a notification (${this.#room} bytes). Use a hash of it.`
+      throw new GrantCacheError('GRANT_CACHE_KEY_TOO_LONG', message)
+    }
+    await this.forgetMatches(db, matches)
+  }
+
+  /** Tells every replica to drop everything under this topic when `db` commits. */
+  clear(db: DatabaseHandle): Promise<void> {
+    return this.#publish(db, [encode({ kind: 'clear', topic: this.name })])
+  }
+
+  /** @internal */
+  forgetMatches(db: DatabaseHandle, matches: readonly LooseMatch[]): Promise<void> {
+    return this.#publish(db, encodeForget(this.name, matches))
+  }
+
+  /** @internal */
+  fits(match: LooseMatch): boolean {
+    return encodeMatch(match).length <= this.#room
+  }
+}

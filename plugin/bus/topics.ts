@@ -1,0 +1,68 @@
+import type { LooseMatch } from '../cache/key-shape.js'
+import { GrantCacheError, show } from '../support/errors.js'
+import type { Log } from '../support/log.js'
+import { badOption, hasMethods } from '../support/options.js'
+import { checkTopicName } from './topic.js'
+import type { Unreadable, Withdrawal } from './wire.js'
+
+/** A cache, as far as a bus is concerned. Both methods must do their work before they return. */
+export interface Forgetter {
+  forget(key: string): void
+  clear(): void
+  /** @internal */
+  forgetMatch?(match: LooseMatch): void
+}
+
+/** Routes what is heard to the caches that this process serves. */
+export class Topics {
+  readonly #forgetters = new Map<string, Forgetter>()
+  readonly #log: Log
+
+  constructor(log: Log) {
+    this.#log = log
+  }
+
+  add(topic: string, forgetter: Forgetter): void {
+    checkTopicName(topic)
+    if (!hasMethods(forgetter, 'forget', 'clear')) throw badOption('serve() needs a cache with forget() and clear().')
+    if (this.#forgetters.has(topic)) {
+      const message = `This bus already serves the topic ${show(topic)}. Give each cache a topic of its own.`
+      throw new GrantCacheError('GRANT_CACHE_BAD_TOPIC', message)
+    }
+    // Whatever it holds was loaded while its withdrawals went unheard.
+    forgetter.clear()
+    this.#forgetters.set(topic, forgetter)
+  }
+
+  clearAll(): void {
+    for (const forgetter of this.#forgetters.values()) forgetter.clear()
+  }
+
+  apply(message: Withdrawal | Unreadable): void {
+    if (message.topic === undefined) {
+      this.#warnUnreadable()
+      return this.clearAll()
+    }
+    const forgetter = this.#forgetters.get(message.topic)
+    if (!forgetter) return
+    if (message.kind === 'unreadable') this.#warnUnreadable()
+    if (message.kind !== 'forget') return forgetter.clear()
+    try {
+      for (const match of message.matches) {
+        if (forgetter.forgetMatch) forgetter.forgetMatch(match)
+        else if (typeof match === 'string') forgetter.forget(match)
+        else return forgetter.clear()
+      }
+    } catch (err) {
+      this.#log.sparingly('forget', 'error', `forget() threw for topic ${show(message.topic)}, so it is cleared.`, {
+        err,
+      })
+      forgetter.clear()
+    }
+  }
+
+  #warnUnreadable(): void {
+    const message = 'A message on the channel could not be read, so the caches it might concern were cleared.'
+    this.#log.sparingly('unreadable', 'warn', `${message} Check for another release or another user of the channel.`)
+  }
+}

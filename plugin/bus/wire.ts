@@ -1,0 +1,129 @@
+import { isKeyPart, type KeyPart, type LooseMatch } from '../cache/key-shape.js'
+import { isRecord } from '../support/options.js'
+
+export const WIRE_VERSION = 1
+/** Postgres's limit on a notification, in bytes. Messages are ASCII, so it is their limit in characters too. */
+export const MAX_PAYLOAD = 7999
+/** Past this many matches in one call, the topic is cleared instead. */
+export const MOST_MATCHES = 1000
+export const LONGEST_LEASE = 60_000
+
+export type Withdrawal = { kind: 'forget'; topic: string; matches: LooseMatch[] } | { kind: 'clear'; topic: string }
+
+export type Signal =
+  | { kind: 'hold'; replica: string; n: number; lease: number; name?: string }
+  | { kind: 'release'; replica: string }
+  | { kind: 'sync'; replica: string; n: number }
+  /** `to` is the backend that sent the sync, so that an answer to a forged one counts for nothing. */
+  | { kind: 'ack'; replica: string; n: number; to: number }
+  | { kind: 'probe'; replica: string; n: number }
+
+/** `topic` is set where the message can concern no other. */
+export interface Unreadable {
+  kind: 'unreadable'
+  topic?: string
+}
+
+export type Message = Withdrawal | Signal | Unreadable
+
+const REPLICA_ID = /^[0-9a-z]{1,32}$/
+
+/** Where a replica hears its probes and the acknowledgements of its syncs. */
+export const replicaChannel = (replica: string): string => `grant_cache_to_${replica}`
+
+/** JSON with nothing outside ASCII, which every server encoding carries unchanged. */
+export function asciiJson(value: unknown): string {
+  const escape = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`
+  return JSON.stringify(value).replace(/[\x7f-\uffff]/g, escape)
+}
+
+export function encode(message: Withdrawal | Signal): string {
+  return asciiJson({ v: WIRE_VERSION, ...message })
+}
+
+/** Ids travel as text: JSON has no bigint, and they are compared as text anyway. */
+export function encodeMatch(match: LooseMatch): string {
+  if (typeof match === 'string') return asciiJson(match)
+  const asText = ([name, id]: [string, KeyPart]): [string, string | null] => [name, id === null ? null : String(id)]
+  return asciiJson(Object.fromEntries(Object.entries(match).map(asText)))
+}
+
+/** A forget message up to its first match. `]}` closes it. */
+export function forgetOpening(topic: string): string {
+  return encode({ kind: 'forget', topic, matches: [] }).slice(0, -2)
+}
+
+/** How long one encoded item may be after `opening`. */
+export const roomAfter = (opening: string): number => MAX_PAYLOAD - opening.length - 2
+
+/** Fills as few payloads as it can with encoded items, in order. Each item must fit by itself. */
+export function pack(items: Iterable<string>, opening: () => string): string[] {
+  const payloads: string[] = []
+  let open = ''
+  for (const item of items) {
+    if (open && item.length + 1 <= roomAfter(open)) {
+      open += `,${item}`
+    } else {
+      if (open) payloads.push(`${open}]}`)
+      open = opening() + item
+    }
+  }
+  return open ? [...payloads, `${open}]}`] : payloads
+}
+
+/** Never fails for size: too many matches, or one too long, become a clear. */
+export function encodeForget(topic: string, matches: readonly LooseMatch[]): string[] {
+  const opening = forgetOpening(topic)
+  const items = new Set<string>()
+  for (const match of matches) {
+    const item = encodeMatch(match)
+    if (item.length > roomAfter(opening) || items.add(item).size > MOST_MATCHES)
+      return [encode({ kind: 'clear', topic })]
+  }
+  return pack(items, () => opening)
+}
+
+/** The fields of a message of this version, or nothing. */
+export function parseEnvelope(payload: string): Record<string, unknown> | undefined {
+  try {
+    const fields: unknown = JSON.parse(payload)
+    return isRecord(fields) && fields.v === WIRE_VERSION ? fields : undefined
+  } catch {
+    return undefined
+  }
+}
+
+/** Never throws: any role in the database can send anything. */
+export function decode(payload: string): Message {
+  const { kind, topic, matches, replica, n, lease, name, to } = parseEnvelope(payload) ?? {}
+  if (typeof topic === 'string') {
+    if (kind === 'clear') return { kind, topic }
+    if (kind === 'forget' && Array.isArray(matches) && matches.every(isMatch)) return { kind, topic, matches }
+    return { kind: 'unreadable', topic }
+  }
+  if (typeof replica === 'string' && REPLICA_ID.test(replica)) {
+    if (kind === 'release') return { kind, replica }
+    if (isCount(n)) {
+      if (kind === 'sync' || kind === 'probe') return { kind, replica, n }
+      if (kind === 'ack' && isCount(to)) return { kind, replica, n, to }
+      if (kind === 'hold' && isCount(lease)) {
+        return { kind, replica, n, lease: Math.min(lease, LONGEST_LEASE), name: printableName(name) }
+      }
+    }
+  }
+  return { kind: 'unreadable' }
+}
+
+function printableName(name: unknown): string | undefined {
+  return typeof name === 'string' ? name.slice(0, 80).replace(/[^\w.:@-]/g, '_') : undefined
+}
+
+function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && Number(value) >= 0
+}
+
+function isMatch(value: unknown): value is LooseMatch {
+  if (!isRecord(value)) return typeof value === 'string'
+  const ids = Object.values(value)
+  return ids.length > 0 && ids.every(isKeyPart)
+}

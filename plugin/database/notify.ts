@@ -1,0 +1,18 @@
+import type { Queryable } from './queryable.js'
+import { raiseWithdrawalFlag } from './withdrawal-flag.js'
+
+// Text in and text out: libraries disagree on array parameters, and Prisma cannot read a void column.
+const ONE = 'pg_notify($1::text, $2::text)::text'
+const MANY = '(SELECT count(pg_notify($1::text, line)) FROM unnest(string_to_array($2::text, chr(10))) AS line)::text'
+const FLAG = raiseWithdrawalFlag('$2::text')
+
+/** Sends payloads, in order, in one statement. None may hold a newline. */
+export async function notify(
+  db: Queryable,
+  channel: string,
+  payloads: string[],
+  { withdrawal = false } = {},
+): Promise<void> {
+  const sql = `SELECT ${payloads.length === 1 ? ONE : MANY} AS sent${withdrawal ? `, ${FLAG} AS flag` : ''}`
+  await db.query(sql, [channel, payloads.join('\n')])
+}
