@@ -1,0 +1,32 @@
+import type { RevocationBus } from '../bus/revocation-bus.js'
+import type { Topic } from '../bus/topic.js'
+import type { Feed } from '../cache/memory.js'
+import type { Queryable } from '../database/queryable.js'
+import { systemClock } from '../support/clock.js'
+import { GrantCacheError } from '../support/errors.js'
+import { Log, stderrLogger } from '../support/log.js'
+
+/** What a cache is served on: a bus, this process alone, or nothing. */
+export interface Attachment {
+  readonly feed: Feed
+  readonly db: Queryable
+  readonly log: Log
+  readonly bus?: RevocationBus
+  readonly topic?: Topic
+}
+
+function withoutBus(live: boolean): Attachment {
+  const message = "This cache has no bus, so its loader has no 'db'. Serve it on a bus, or query your own pool."
+  return {
+    feed: { clock: systemClock, live, whenLive: () => undefined },
+    db: { query: () => Promise.reject(new GrantCacheError('GRANT_CACHE_BAD_LOADER', message)) },
+    log: new Log(stderrLogger, systemClock),
+  }
+}
+
+export const UNSERVED = withoutBus(false)
+export const LOCAL = withoutBus(true)
+
+export function onBus(bus: RevocationBus, topic: Topic): Attachment {
+  return { feed: bus.link, db: bus.db, log: bus.log, bus, topic }
+}

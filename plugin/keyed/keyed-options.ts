@@ -1,0 +1,63 @@
+import { RevocationBus } from '../bus/revocation-bus.js'
+import { aListOfNames } from '../cache/key-shape.js'
+import type { DatabaseHandle } from '../database/queryable.js'
+import { aBoolean, aCount, aDuration, aFunction, aLifetime, aString, rule, type Rules } from '../support/options.js'
+import type { Loader } from './loader.js'
+
+export interface KeyedOptions<Value, Part extends string = never, Tag extends string = never> {
+  /** Without one, the cache holds nothing until `serve` or `serveLocally`. */
+  bus?: RevocationBus
+  /** The name that its withdrawals travel under. Needed with a bus. */
+  topic?: string
+  /** The backstop for a change that nobody published. Zero or less turns the cache off. Default 30,000. */
+  ttl?: number
+  /** How long `null` answers are kept. Default 0: never. */
+  negativeTtl?: number
+  /** Default 50,000. Past it, the least recently used entry goes. */
+  maxEntries?: number
+  /** The parts of a record key. Without it, keys are strings. */
+  key?: readonly Part[]
+  /** The names that a loader may tag its answer with. */
+  tags?: readonly Tag[]
+  load?: Loader<Value, NoInfer<Part>, NoInfer<Tag>>
+  /** A load that takes longer fails. Default 30,000. */
+  loadTimeout?: number
+  /** Lets concurrent misses of one key share a load. */
+  coalesce?: boolean
+  /** Copies a value for each caller. Only class instances need it. */
+  clone?: (value: NonNullable<NoInfer<Value>>) => NoInfer<Value>
+  /** The clock for expiry, in epoch milliseconds. Leases never use it. */
+  now?: () => number
+}
+
+export interface LookupOptions {
+  /** Another library's open transaction. The loader gets it as `db`, and memory is neither read nor filled. */
+  tx?: DatabaseHandle
+  /** Gives up this lookup, and nobody else's. */
+  signal?: AbortSignal
+}
+
+export type AnyKeyedOptions = KeyedOptions<unknown, string, string>
+
+export const DEFAULT_TTL = 30_000
+
+export const aBus = rule('a Bus', (value) => value instanceof RevocationBus)
+export const aHandle = rule('a transaction', (value) => Object(value) === value)
+export const aSignal = rule('an AbortSignal', (value) => value instanceof AbortSignal)
+
+export const KEYED_RULES: Rules<AnyKeyedOptions> = {
+  bus: aBus,
+  topic: aString,
+  ttl: aLifetime,
+  negativeTtl: aLifetime,
+  maxEntries: aCount,
+  key: aListOfNames,
+  tags: aListOfNames,
+  load: aFunction,
+  loadTimeout: aDuration(),
+  coalesce: aBoolean,
+  clone: aFunction,
+  now: aFunction,
+}
+
+export const LOOKUP_RULES: Rules<LookupOptions> = { tx: aHandle, signal: aSignal }
