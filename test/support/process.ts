@@ -1,0 +1,42 @@
+import { type ChildProcess, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { createInterface } from 'node:readline'
+import { fileURLToPath } from 'node:url'
+
+export interface Server {
+  url: string
+  child: ChildProcess
+  /** Asks it to shut down, and resolves with its exit code. */
+  stop(): Promise<number | null>
+}
+
+/** Starts a TypeScript program in a process of its own, and waits for it to print its URL. */
+export async function startServer(program: URL, env: Record<string, string | undefined>): Promise<Server> {
+  const child = spawn(process.execPath, ['--import', 'tsx', fileURLToPath(program)], {
+    // tap's own loaders would otherwise be inherited.
+    env: { ...process.env, NODE_OPTIONS: '', ...env },
+    stdio: ['ignore', 'pipe', 'inherit'],
+  })
+  const kill = () => child.kill('SIGKILL')
+  process.setMaxListeners(0).once('exit', kill)
+  const exited = once(child, 'exit').then(([code]) => {
+    process.off('exit', kill)
+    return code as number | null
+  })
+  const url = await new Promise<string>((resolve, reject) => {
+    createInterface(child.stdout).on('line', (line) => {
+      const printed = /http:\/\/127\.0\.0\.1:\d+/.exec(line)
+      if (printed) resolve(printed[0])
+    })
+    void exited.then((code) => reject(new Error(`${program.pathname} exited with ${code} before listening`)))
+  })
+  return {
+    url,
+    child,
+    stop() {
+      child.kill('SIGTERM')
+      child.kill('SIGCONT')
+      return exited
+    },
+  }
+}
