@@ -1,3 +1,4 @@
+import { badHandle } from './handles.js'
 import type { Queryable } from './queryable.js'
 import { raiseWithdrawalFlag } from './withdrawal-flag.js'
 
@@ -14,5 +15,7 @@ export async function notify(
   { withdrawal = false } = {},
 ): Promise<void> {
   const sql = `SELECT ${payloads.length === 1 ? ONE : MANY} AS sent${withdrawal ? `, ${FLAG} AS flag` : ''}`
-  await db.query(sql, [channel, payloads.join('\n')])
+  const result: unknown = await db.query(sql, [channel, payloads.join('\n')])
+  // A `query` of another convention, such as one that wants a callback, may have sent nothing.
+  if (!Array.isArray((result as { rows?: unknown } | undefined)?.rows)) throw badHandle(db)
 }

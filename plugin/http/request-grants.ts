@@ -9,6 +9,7 @@ export class RequestGrants<Request> {
   /** `undefined` while there is no subject. */
   parts: Parts | undefined = undefined
   grants: unknown = null
+  subjectIsAsync = false
   /** Made when the request first withdraws something or begins a transaction. */
   reply: Reply | undefined = undefined
   withdrawals: RequestWithdrawals<Request> | undefined = undefined
@@ -34,6 +35,7 @@ export class RequestGrants<Request> {
       if (!early) throw error
     }
     if (!isThenable(subject)) return this.#adopt(subject)
+    this.subjectIsAsync = true
     return Promise.resolve(subject).then(
       (awaited) => this.#adopt(awaited),
       (error: unknown) => (early ? this.#adopt(undefined) : Promise.reject(error)),

@@ -2,6 +2,7 @@ import type { RevocationBus } from '../bus/revocation-bus.js'
 import type { OpenTransaction, Transaction, TransactionOptions } from '../database/transaction.js'
 import { isThenable } from '../support/deferred.js'
 import { GrantCacheError } from '../support/errors.js'
+import { badOption } from '../support/options.js'
 import { Reply, type ReplyWiring } from './reply.js'
 import type { RequestGrants } from './request-grants.js'
 
@@ -19,6 +20,8 @@ export interface TransactionRoute {
 export async function runInTransaction<Request>(state: RequestGrants<Request>, route: TransactionRoute): Promise<void> {
   const reply = (state.reply ??= new Reply(route.wiring))
   try {
+    // A second one would be left open behind the first one's response.
+    if (reply.transaction) throw badOption('This request has a transaction already. Wrap only one of its handlers.')
     const transaction = await route.bus.begin(route.options)
     // Something else, such as a timeout of the framework's, has answered while the pool was busy.
     if (reply.finishing) return await transaction.rollback()

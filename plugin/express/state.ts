@@ -1,0 +1,89 @@
+import type { NextFunction, Request, Response } from 'express'
+import type { ReplyWiring } from '../http/reply.js'
+import { RequestGrants } from '../http/request-grants.js'
+import { RequestWithdrawals } from '../http/request-withdrawals.js'
+import { transactionOfRequest } from '../http/route-transaction.js'
+import type { GrantService } from '../http/service.js'
+import type { ForgetGrants } from '../http/types.js'
+import { isThenable } from '../support/deferred.js'
+import { GrantCacheError, ignore } from '../support/errors.js'
+
+export type Service = GrantService<Request>
+
+const STATE = Symbol('grant-cache')
+type Carrier = Request & { [STATE]?: ExpressState }
+
+/** A request's grants under one middleware. Where an app mounts several, `req` shows the last that ran. */
+export class ExpressState extends RequestGrants<Request> {
+  readonly service: Service
+  readonly #response: Response
+  /** Where a transaction's errors go. Any other handler is not ours to wrap, so its router's `next` is used. */
+  transactionNext: NextFunction | undefined = undefined
+
+  constructor(service: Service, req: Request, res: Response) {
+    super(service, req)
+    this.service = service
+    this.#response = res
+  }
+
+  get wiring(): ReplyWiring {
+    return {
+      response: this.#response,
+      log: this.service.bus.log,
+      sendError: (error) => (this.transactionNext ?? this.request.next)?.(error),
+    }
+  }
+
+  /** Express has no hook just before the handler, so a subject that changed after ours is caught on reading. */
+  currentGrants(): unknown {
+    if (this.subjectIsAsync) return this.grants
+    let subject: unknown
+    try {
+      subject = this.service.subject(this.request)
+    } catch {
+      return null
+    }
+    if (isThenable(subject)) subject.then(ignore, ignore)
+    else {
+      const parts = this.partsOf(subject)
+      if (parts === undefined) return null
+      if (this.belongsTo(parts)) return this.grants
+    }
+    const cause = "The subject has changed since grant-cache ran: authentication or the route's params came later."
+    const remedy =
+      'Put the middleware or a guard on the route itself, as in app.get(path, authenticate, auth, handler).'
+    throw new GrantCacheError('GRANT_CACHE_ROUTE_NOT_WIRED', `${cause} ${remedy}`)
+  }
+}
+
+const PROPERTIES: PropertyDescriptorMap & ThisType<Required<Carrier>> = {
+  grants: {
+    configurable: true,
+    get() {
+      return this[STATE].currentGrants()
+    },
+  },
+  tx: {
+    configurable: true,
+    get() {
+      return transactionOfRequest(this[STATE], 'Wrap its handler in transaction().')
+    },
+  },
+  forgetGrants: {
+    configurable: true,
+    get(): ForgetGrants {
+      const state = this[STATE]
+      return (...args) =>
+        (state.withdrawals ??= new RequestWithdrawals(state.service, state, state.wiring)).forget(...args)
+    },
+  },
+}
+
+export function stateOf(service: Service, req: Carrier, res: Response): ExpressState {
+  const earlier = req[STATE]
+  if (earlier?.service === service) return earlier
+  const state = (req[STATE] = new ExpressState(service, req, res))
+  if (earlier) state.reply = earlier.reply
+  else Object.defineProperties(req, PROPERTIES)
+  return state
+}
