@@ -1,0 +1,144 @@
+import { createHook } from 'node:async_hooks'
+import fastifyPostgres from '@fastify/postgres'
+import { fastifyRequestContext, requestContext } from '@fastify/request-context'
+import Fastify from 'fastify'
+import t from 'tap'
+import grantCache from '../../plugin/index.js'
+import { MIDDLEWARE } from '../support/apps.js'
+import { ann, as, bob } from '../support/roles.js'
+import { held, world } from '../support/world.js'
+
+const transactional = { config: { transaction: true } }
+
+async function setUp(t, options = {}, before = (_app, _w) => {}) {
+  const w = await world(t)
+  const app: any = Fastify()
+  w.defer(() => app.close())
+  before(app, w)
+  await app.register(grantCache, { ...MIDDLEWARE, ...w.busOptions(options) })
+  return { w, app, get: (url, who = bob) => app.inject({ url, headers: as(who) }) }
+}
+
+t.test('a hit makes no promise', async (t) => {
+  let promises = 0
+  const counter = createHook({ init: (_id, type) => void (promises += Number(type === 'PROMISE')) })
+  const { app, get } = await setUp(t, { lease: 60_000 }, (app) =>
+    app.addHook('preValidation', (_request, _reply, done) => {
+      promises = 0
+      counter.enable()
+      done()
+    }),
+  )
+  app.get('/', { preHandler: app.requireGrants('note.read') }, () => {
+    counter.disable()
+    return { promises }
+  })
+  t.ok((await get('/')).json().promises > 0, 'a miss does')
+  await held(app.grants, bob)
+  t.same((await get('/')).json(), { promises: 0 })
+})
+
+t.test('a route that opts out, and a 404, load nothing', async (t) => {
+  const { app, get } = await setUp(t)
+  app.get('/', { config: { grants: false } }, (request) => ({ grants: request.grants }))
+  t.same([(await get('/')).json(), (await get('/missing')).statusCode], [{ grants: null }, 404])
+  t.equal(app.grants.stats().loads.count, 0)
+})
+
+t.test("authentication may run in a child scope's hook", async (t) => {
+  const { app, get } = await setUp(t, { subject: ({ user }) => user })
+  app.register(async (child) => {
+    child.addHook('preHandler', async (request) => void (request.user = ann))
+    child.get('/', (request) => request.grants)
+  })
+  t.equal((await get('/')).json().role, 'admin')
+})
+
+t.test('a route declared before the plugin has loaded fails loudly', async (t) => {
+  const { get } = await setUp(t, {}, (app) => {
+    app.get('/grants', (request) => ({ grants: request.grants }))
+    app.get('/transaction', transactional, () => t.fail('ran outside its transaction'))
+    app.get('/health', () => 'fine')
+  })
+  for (const url of ['/grants', '/transaction']) t.equal((await get(url)).json().code, 'GRANT_CACHE_ROUTE_NOT_WIRED')
+  t.equal((await get('/health')).body, 'fine')
+})
+
+t.test('routes that share their options, and HEAD routes, get one transaction each', async (t) => {
+  const { app, get } = await setUp(t)
+  const shared = { ...transactional, onError: [async () => {}] }
+  for (const url of ['/a', '/b']) app.get(url, shared, async ({ tx }) => (await tx.query('SELECT 1 AS n')).rows)
+  const begun = t.capture(app.cacheBus, 'begin', app.cacheBus.begin)
+  t.same((await get('/b')).json(), [{ n: 1 }])
+  t.equal((await app.inject({ method: 'HEAD', url: '/a' })).statusCode, 200)
+  t.same([begun.calls.length, shared.onError.length], [2, 1])
+})
+
+t.test('every style of handler commits before it answers', async (t) => {
+  const { w, app, get } = await setUp(t)
+  const change = (request) => w.setRole(request.tx, bob, request.url)
+  const handlers = {
+    '/returns': (request) => change(request).then(() => 'ok'),
+    '/returns-nothing': (request) => change(request).then(() => {}),
+    '/returns-reply': (request, reply) => change(request).then(() => reply.send('ok')),
+    '/awaits-reply': async (request, reply) => void (await change(request), await reply.send('ok')),
+    '/calls-back': (request, reply) => void change(request).then(() => void reply.send('ok')),
+    '/redirects': (request, reply) => change(request).then(() => reply.redirect('/')),
+  }
+  for (const [url, handler] of Object.entries(handlers)) app.get(url, transactional, handler)
+  for (const url of Object.keys(handlers)) {
+    t.ok((await get(url)).statusCode < 400)
+    t.equal(await w.roleOf(bob), url)
+  }
+})
+
+t.test('a failure rolls back even where the error handler answers 200', async (t) => {
+  const { w, app, get } = await setUp(t)
+  const fail = () => Promise.reject(new Error('failed'))
+  const change = (request) => w.setRole(request.tx, bob, 'suspended')
+  app.setErrorHandler((_error, _request, reply) => reply.code(200).send('swallowed'))
+  app.get('/throws', transactional, (request) => change(request).then(fail))
+  app.get('/sends-error', transactional, (request, reply) => change(request).then(() => reply.send(new Error('no'))))
+  app.get('/hook-fails', { ...transactional, preSerialization: fail }, (request) => change(request).then(() => ({})))
+  for (const url of ['/throws', '/sends-error', '/hook-fails']) t.equal((await get(url)).body, 'swallowed')
+  t.equal(await w.roleOf(bob), 'reader')
+})
+
+for (const order of ['never', 'before', 'after']) {
+  t.test(`services find tx in the request context, with that plugin registered ${order}`, async (t) => {
+    const register = (app) => void app.register(fastifyRequestContext, { defaultStoreValues: { user: 'ann' } })
+    const { app, get } = await setUp(t, {}, order === 'before' ? register : undefined)
+    if (order === 'after') register(app)
+    const found = async (request) => {
+      await request.tx.query('SELECT 1')
+      return { tx: requestContext.get('tx') === request.tx, user: requestContext.get('user' as never) ?? null }
+    }
+    app.get('/', transactional, found)
+    app.get('/plain', async () => ({ tx: requestContext.get('tx') ?? null }))
+    const expected = { tx: true, user: order === 'never' ? null : 'ann' }
+    for (const answer of await Promise.all([get('/'), get('/'), get('/')])) t.same(answer.json(), expected)
+    t.same((await get('/plain')).json(), { tx: null })
+  })
+}
+
+for (const order of ['before', 'after']) {
+  t.test(`it settles after the commit of @fastify/postgres's transact, registered ${order}`, async (t) => {
+    const register = (app, w) => app.register(fastifyPostgres, { connectionString: w.url })
+    const { w, app, get } = await setUp(t, {}, order === 'before' ? register : undefined)
+    if (order === 'after') await register(app, w)
+    app.get('/:how', { pg: { transact: true } }, async (request) => {
+      const { how } = request.params
+      await w.setRole(request.pg, bob, how)
+      await request.forgetGrants(bob, how === 'unnamed' ? {} : { tx: request.pg })
+      if (how === 'fails') throw new Error('failed')
+      return {}
+    })
+    const late = Object.assign(await w.proxy(), { delay: 20 })
+    const other = await w.replica({ listener: late.url })
+    for (const [how, role] of [['fails', 'reader'], ['named', 'named'], ['unnamed', 'unnamed']]) {
+      await held(other.grants, bob)
+      await get(`/${how}`)
+      t.equal((await other.grants.load(bob)).role, role)
+    }
+  })
+}
