@@ -52,6 +52,7 @@ export default defineConfig(
     rules: {
       ...off('no-explicit-any', 'require-await', 'unbound-method', 'restrict-template-expressions'),
       ...off(...['argument', 'assignment', 'call', 'member-access', 'return'].map((kind) => `no-unsafe-${kind}`)),
+      '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', varsIgnorePattern: '^_' }],
       '@typescript-eslint/no-floating-promises': [
         'error',
         { allowForKnownSafeCalls: [{ from: 'package', package: '@tapjs/test', name: 'test' }] },

@@ -39,7 +39,10 @@ t.test('an entry is good until its expiry, counted from the start of its load', 
 
 t.test('a failure, null and undefined are answered and never kept', async (t) => {
   const roles = map()
-  await t.rejects(roles.load('ann', () => Promise.reject(new Error('refused'))), { message: 'refused' })
+  await t.rejects(
+    roles.load('ann', () => Promise.reject(new Error('refused'))),
+    { message: 'refused' },
+  )
   t.equal(await roles.load('ann', () => null), null)
   t.equal(await roles.load('ann', () => undefined), undefined)
   t.equal(roles.size, 0)
@@ -129,6 +132,9 @@ t.test('wrong options and keys are refused by name', async (t) => {
   t.throws(() => new CacheMap({} as any), { code: 'GRANT_CACHE_BAD_OPTION', message: /'ttl'/ })
   t.throws(() => map({ maxEntries: 0 }), { message: /'maxEntries'/ })
   t.throws(() => map({ max: 5 }), { message: /no option 'max'/ })
-  await t.rejects(map().load(7 as any, () => 1), { code: 'GRANT_CACHE_BAD_KEY' })
+  await t.rejects(
+    map().load(7 as any, () => 1),
+    { code: 'GRANT_CACHE_BAD_KEY' },
+  )
   t.throws(() => map().forget(undefined as any), { code: 'GRANT_CACHE_BAD_MATCH' })
 })

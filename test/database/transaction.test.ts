@@ -123,8 +123,13 @@ t.test("tx takes all of pg's forms of query, and refuses them afterwards", async
   const escaped = await bus.transaction(
     async (tx) => {
       const results = await Promise.all([1, 2, 3, 4].map((n) => tx.query({ text: 'SELECT $1::int AS n', values: [n] })))
-      t.same(results.map(({ rows }) => rows[0].n), [1, 2, 3, 4])
-      const shown = await new Promise((resolve) => tx.query('SHOW transaction_isolation', (_, { rows }) => resolve(rows)))
+      t.same(
+        results.map(({ rows }) => rows[0].n),
+        [1, 2, 3, 4],
+      )
+      const shown = await new Promise((resolve) =>
+        tx.query('SHOW transaction_isolation', (_, { rows }) => resolve(rows)),
+      )
       t.same(shown, [{ transaction_isolation: 'serializable' }])
       const cursor = tx.query(new Cursor('SELECT generate_series(1, 3)'))
       t.equal((await cursor.read(2)).length, 2)
@@ -134,6 +139,9 @@ t.test("tx takes all of pg's forms of query, and refuses them afterwards", async
     { isolation: 'serializable' },
   )
   await t.rejects(escaped.query('SELECT 1'), { code: 'GRANT_CACHE_TRANSACTION_ENDED' })
-  await t.rejects(bus.transaction(() => {}, { isolation: 'x; DROP' as any }), { code: 'GRANT_CACHE_BAD_OPTION' })
+  await t.rejects(
+    bus.transaction(() => {}, { isolation: 'x; DROP' as any }),
+    { code: 'GRANT_CACHE_BAD_OPTION' },
+  )
   t.same(warnings, [])
 })

@@ -38,7 +38,11 @@ for (const name of ['express4', 'express']) {
     }
     route('/next-error', (_res, next) => next(new Error('failed')))
     route('/not-found', (_res, next) => next())
-    route('/passes-on', (_res, next) => next(), (_req, res) => res.json({}))
+    route(
+      '/passes-on',
+      (_res, next) => next(),
+      (_req, res) => res.json({}),
+    )
     route('/calls-back', (res) => res.json({}))
     const outcome = async (path) => [(await get(path)).status, await w.roleOf(bob)]
     t.same(await outcome('/next-error'), [500, 'reader'])
@@ -51,8 +55,14 @@ for (const name of ['express4', 'express']) {
     const { app, auth, get } = await setUp(t)
     const body = { text: 'x'.repeat(5000) }
     app.use(compression())
-    app.get('/', auth.transaction(async (_req, res) => res.json(body)))
-    app.get('/fails', auth.transaction(({ tx }, res) => tx.query('SELECT 1 / 0').catch(() => res.json({}))))
+    app.get(
+      '/',
+      auth.transaction(async (_req, res) => res.json(body)),
+    )
+    app.get(
+      '/fails',
+      auth.transaction(({ tx }, res) => tx.query('SELECT 1 / 0').catch(() => res.json({}))),
+    )
     const answer = await get('/')
     t.same([answer.body, answer.headers.get('content-encoding')], [body, 'gzip'])
     t.match(await get('/fails'), { status: 500, body: /rolled back[^]*<\/html>/ })

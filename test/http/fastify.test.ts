@@ -135,7 +135,11 @@ for (const order of ['before', 'after']) {
     })
     const late = Object.assign(await w.proxy(), { delay: 20 })
     const other = await w.replica({ listener: late.url })
-    for (const [how, role] of [['fails', 'reader'], ['named', 'named'], ['unnamed', 'unnamed']]) {
+    for (const [how, role] of [
+      ['fails', 'reader'],
+      ['named', 'named'],
+      ['unnamed', 'unnamed'],
+    ]) {
       await held(other.grants, bob)
       await get(`/${how}`)
       t.equal((await other.grants.load(bob)).role, role)

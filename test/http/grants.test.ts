@@ -30,7 +30,10 @@ onEveryFramework(t, 'a guard answers 401 with no subject, and 403 without the gr
   })
   for (const path of ['/name', '/predicate']) {
     const answers = await Promise.all([undefined, stranger, bob, ann].map((who) => app.ask(path, who)))
-    t.same(answers.map(({ status }) => status), [401, 403, 403, 200])
+    t.same(
+      answers.map(({ status }) => status),
+      [401, 403, 403, 200],
+    )
   }
   t.match((await app.ask('/name', bob)).body, { code: 'GRANT_CACHE_FORBIDDEN', message: /member\.edit/ })
   t.equal((await app.ask('/truthy', ann)).status, 403)
@@ -78,7 +81,10 @@ onEveryFramework(t, 'requests that share a load keep their own async context', a
   const answers = Promise.all([app.ask('/'), app.ask('/'), app.ask('/')])
   await until(() => arrived === 3)
   release.resolve()
-  t.same((await answers).map(({ body }) => body.own), [true, true, true])
+  t.same(
+    (await answers).map(({ body }) => body.own),
+    [true, true, true],
+  )
   storage.disable()
 })
 
@@ -100,13 +106,19 @@ onEveryFramework(t, "closing closes its own bus, and leaves the user's", async (
   const bus = w.bus()
   const apps = [await start({ ...MIDDLEWARE, bus }, {}), await start({ ...MIDDLEWARE, ...w.busOptions() }, {})]
   for (const app of apps) await app.close()
-  t.same(apps.map(({ bus }) => bus.status.state), ['connected', 'closed'])
+  t.same(
+    apps.map(({ bus }) => bus.status.state),
+    ['connected', 'closed'],
+  )
 })
 
 onEveryFramework(t, 'a wrong option or route stops start-up and names itself', async (t, start) => {
   const w = await world(t)
   const refused = (options, message, routes = {}) =>
-    t.rejects(start({ ...MIDDLEWARE, ...w.busOptions(), ...options }, routes), { code: 'GRANT_CACHE_BAD_OPTION', message })
+    t.rejects(start({ ...MIDDLEWARE, ...w.busOptions(), ...options }, routes), {
+      code: 'GRANT_CACHE_BAD_OPTION',
+      message,
+    })
   await refused({ tll: 5 }, /no option 'tll'/)
   await refused({ subject: undefined }, /'subject'/)
   await refused({ load: undefined }, /'load'/)

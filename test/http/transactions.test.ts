@@ -78,7 +78,11 @@ onEveryFramework(t, 'a commit that fails is never answered below 400', async (t,
   const endings = {}
   for (const [failure, sql] of Object.entries(failures)) {
     for (const [way, answer] of Object.entries(WAYS_TO_ANSWER)) {
-      endings[`${failure}-${way}`] = (response, { tx }) => tx.query(sql).catch(() => {}).then(() => answer(response))
+      endings[`${failure}-${way}`] = (response, { tx }) =>
+        tx
+          .query(sql)
+          .catch(() => {})
+          .then(() => answer(response))
     }
   }
   const { w, app, allReturned } = await suspending(t, start, endings)
@@ -114,7 +118,11 @@ onEveryFramework(t, 'aborting more requests than the pool has clients leaks none
   }
   await until(() => app.pool.idleCount === app.pool.totalCount, 20_000)
   const { rows } = await w.db.query('SELECT n FROM done ORDER BY n')
-  t.same(rows.map(({ n }) => n), [1, 2, 4, 5, 7, 8, 10, 11], 'the handler still decides the outcome')
+  t.same(
+    rows.map(({ n }) => n),
+    [1, 2, 4, 5, 7, 8, 10, 11],
+    'the handler still decides the outcome',
+  )
 })
 
 onEveryFramework(t, 'a request that is refused or malformed begins no transaction', async (t, start) => {

@@ -11,7 +11,10 @@ function sharing(options = {}) {
 }
 
 t.test('concurrent misses share one load only when asked to', async (t) => {
-  for (const [coalesce, loads] of [[true, 1], [undefined, 10]]) {
+  for (const [coalesce, loads] of [
+    [true, 1],
+    [undefined, 10],
+  ]) {
     const { cache, calls } = sharing({ coalesce })
     const lookups = Array.from({ length: 10 }, () => cache.load(ann))
     await turn()

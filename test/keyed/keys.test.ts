@@ -4,10 +4,12 @@ import { holds, localCache, manualLoader } from '../support/local.js'
 import { ann, bob } from '../support/roles.js'
 
 const annElsewhere = { tenantId: 'zenith', accountId: 'ann' }
-const withRole = (roleId) => (_key, { tag }) => {
-  tag({ roleId })
-  return 'grants'
-}
+const withRole =
+  (roleId) =>
+  (_key, { tag }) => {
+    tag({ roleId })
+    return 'grants'
+  }
 
 t.test('a match withdraws every entry that has all of its parts and tags', async (t) => {
   const left = async (...matches) => {
@@ -37,7 +39,10 @@ t.test('a tag that the loader left out matches every value, and an empty one mat
 })
 
 t.test('a tag withdrawn during a load is checked when the load ends', async (t) => {
-  for (const [withdrawn, size] of [[1, 0], [2, 1]]) {
+  for (const [withdrawn, size] of [
+    [1, 0],
+    [2, 1],
+  ]) {
     const { calls, load } = manualLoader()
     const cache = localCache({ load })
     const loading = cache.load(ann)
@@ -51,8 +56,17 @@ t.test('a tag withdrawn during a load is checked when the load ends', async (t) 
 
 t.test('different keys never share an answer', async (t) => {
   const cache = localCache({ load: (key) => key })
-  const keys = [['a/b', 'c'], ['a', 'b/c'], ['a', null], ['a', 'null'], ['a', 7], ['a', '7'], ['a', '07'], ['A', '7'], ['', '__proto__']]
-    .map(([tenantId, accountId]) => ({ tenantId, accountId }))
+  const keys = [
+    ['a/b', 'c'],
+    ['a', 'b/c'],
+    ['a', null],
+    ['a', 'null'],
+    ['a', 7],
+    ['a', '7'],
+    ['a', '07'],
+    ['A', '7'],
+    ['', '__proto__'],
+  ].map(([tenantId, accountId]) => ({ tenantId, accountId }))
   for (const key of [...keys, ...keys]) t.strictSame(await cache.load(key as any), key)
   t.equal(cache.stats().hits, keys.length)
 })
@@ -99,15 +113,24 @@ t.test("a loader's mistakes fail its load", async (t) => {
   const cache = localCache()
   const code = 'GRANT_CACHE_BAD_LOADER'
   await t.rejects(cache.load(ann), { code, message: /No loader/ })
-  await t.rejects(cache.load(ann, (_, { tag }) => tag({ groupId: 1 })), { code, message: /'groupId'/ })
+  await t.rejects(
+    cache.load(ann, (_, { tag }) => tag({ groupId: 1 })),
+    { code, message: /'groupId'/ },
+  )
   await t.rejects(cache.load(ann, withRole([undefined])), { code, message: /'roleId' is undefined/ })
-  await t.rejects(cache.load(ann, (_, { expireAt }) => expireAt(new Date('soon'))), { code, message: /expireAt/ })
+  await t.rejects(
+    cache.load(ann, (_, { expireAt }) => expireAt(new Date('soon'))),
+    { code, message: /expireAt/ },
+  )
 })
 
 t.test('a temporary role ends inside the ttl, with no write', async (t) => {
   let now = 0
   const cache = localCache({ ttl: 1000, now: () => now })
-  const until = (...times) => (_key, { expireAt }) => times.map(expireAt)
+  const until =
+    (...times) =>
+    (_key, { expireAt }) =>
+      times.map(expireAt)
   await cache.load(ann, until(new Date(500), 700, null))
   await cache.load(bob, until(5000))
   now = 499

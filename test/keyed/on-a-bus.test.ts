@@ -87,7 +87,10 @@ t.test('many matches are packed into few notifications', async (t) => {
   const w = await world(t)
   const { grants } = await w.replica()
   const heard = await w.overhear()
-  await grants.forget(w.db, Array.from({ length: 1000 }, (_, accountId) => ({ accountId })))
+  await grants.forget(
+    w.db,
+    Array.from({ length: 1000 }, (_, accountId) => ({ accountId })),
+  )
   const forgets = () => heard.filter(({ kind }) => kind === 'forget')
   await until(() => forgets().flatMap(({ matches }) => matches).length === 1000)
   t.equal(forgets().length, 3)

@@ -64,10 +64,19 @@ const expressApp = (name: string) => async (options, routes: Routes) => {
     server.close().closeAllConnections()
     return auth.close()
   }
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, bus: auth.bus, grants: auth.grants, close }
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    bus: auth.bus,
+    grants: auth.grants,
+    close,
+  }
 }
 
-export const FRAMEWORKS = { Fastify: fastifyApp, 'Express 4': expressApp('express4'), 'Express 5': expressApp('express') }
+export const FRAMEWORKS = {
+  Fastify: fastifyApp,
+  'Express 4': expressApp('express4'),
+  'Express 5': expressApp('express'),
+}
 
 export const MIDDLEWARE = { subject: subjectFromHeaders, tags: ['roleId'], load: loadGrants }
 

@@ -1,0 +1,75 @@
+import t from 'tap'
+import { ask } from '../support/apps.js'
+import { startServer } from '../support/process.js'
+import { ann, bob } from '../support/roles.js'
+import { until } from '../support/wait.js'
+import { world } from '../support/world.js'
+
+/** Three processes, the last of which hears Postgres late. */
+async function fleet(t, frameworks: string[], env = {}) {
+  const w = await world(t)
+  const late = await w.proxy()
+  late.delay = 5
+  const replicas = await Promise.all(
+    frameworks.map((FRAMEWORK, at) =>
+      startServer(new URL('replica.ts', import.meta.url), {
+        ...env,
+        FRAMEWORK,
+        POOL: w.url,
+        CHANNEL: w.channel,
+        LISTENER: at === 2 ? late.url : w.url,
+      }),
+    ),
+  )
+  w.defer(() => Promise.all(replicas.map((replica) => replica.stop())))
+  const roles = () => Promise.all(replicas.map(async ({ url }) => (await ask(`${url}/role`, bob)).body.role))
+
+  let changes = 0
+  /** Returns how many replicas answered with an older role. Each read also refills its replica. */
+  async function changeThenRead() {
+    const role = `role-${++changes}`
+    const { status } = await ask(`${replicas[changes % 2]!.url}/promote?role=${role}`, ann, { method: 'POST' })
+    if (status !== 200) throw new Error(`The change was answered with ${status}`)
+    return (await roles()).filter((seen) => seen !== role).length
+  }
+  const caching = () =>
+    until(async () => {
+      await roles()
+      return (await Promise.all(replicas.map(({ url }) => ask(`${url}/hits`)))).every(({ body }) => body.hits > 0)
+    })
+  return { w, late, replicas, roles, changeThenRead, caching }
+}
+
+t.jobs = 3
+
+for (const frameworks of [
+  ['Fastify', 'Fastify', 'Fastify'],
+  ['Express 4', 'Fastify', 'Express 5'],
+  ['Express 5', 'Express 5', 'Express 4'],
+]) {
+  t.test(`no read is stale after any of 1,000 role changes on ${frameworks.join(', ')}`, async (t) => {
+    const { changeThenRead, caching } = await fleet(t, frameworks)
+    await caching()
+    let stale = 0
+    for (let change = 0; change < 1000; change++) stale += await changeThenRead()
+    t.equal(stale, 0)
+  })
+}
+
+t.test('with settling bypassed, the same fleet does serve stale reads', async (t) => {
+  const { changeThenRead, caching } = await fleet(t, ['Fastify', 'Fastify', 'Fastify'], { SKIP_SETTLING: '1' })
+  await caching()
+  t.ok(await until(changeThenRead))
+})
+
+t.test('a replica that was paused through a revocation denies with its first answer', async (t) => {
+  const { replicas, caching } = await fleet(t, ['Fastify', 'Fastify'])
+  const [writer, paused] = replicas
+  await caching()
+  paused!.child.kill('SIGSTOP')
+  await ask(`${writer!.url}/promote?role=suspended`, ann, { method: 'POST' })
+  const first = ask(`${paused!.url}/role`, bob)
+  paused!.child.kill('SIGCONT')
+  t.equal((await first).body.role, 'suspended')
+  t.same(await Promise.all(replicas.map((replica) => replica.stop())), [0, 0], 'both exit by themselves after close')
+})

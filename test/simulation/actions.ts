@@ -1,0 +1,53 @@
+import { encode } from '../../plugin/bus/wire.js'
+import { ROLES, SUBJECTS } from './ledger.js'
+import { CHANNEL, type Node } from './node.js'
+import type { Simulation } from './simulation.js'
+
+type Action = (sim: Simulation, node: Node) => unknown
+
+const aWhile = ({ random, lease }: Simulation) => random.upTo(random.pick([lease / 4, lease, 3 * lease]))
+
+function aChange({ random }: Simulation) {
+  const { tenantId, accountId } = random.pick(SUBJECTS)
+  return random.pick([{ tenantId, accountId }, { tenantId }, { accountId }, { roleId: random.pick(ROLES) }])
+}
+
+/** What can happen to a process, each with its weight. */
+const ACTIONS: Record<string, [number, Action]> = {
+  'looks up': [14, (sim, node) => node.lookUp(sim.random.pick(SUBJECTS))],
+  'looks everybody up': [8, (_sim, node) => SUBJECTS.forEach((subject) => node.lookUp(subject))],
+  revokes: [
+    14,
+    (sim, node) =>
+      node.revoke(aChange(sim), { settles: sim.random.chance(0.85), fromLaterRelease: sim.random.chance(0.05) }),
+  ],
+  pauses: [3, (sim, node) => node.machine.pause(aWhile(sim))],
+  'has its wall clock stepped': [2, (sim, node) => node.machine.stepWallClock(sim.random.pick([-5, 5]) * aWhile(sim))],
+  'gets another latency': [1, ({ random, lease }, node) => (node.slowness = random.pick([0.2, 2, lease / 3]))],
+  'hears nothing': [4, (sim, { session }) => session && (session.down.stalledUntil = sim.time.now + aWhile(sim))],
+  'is not heard': [1, (sim, { session }) => session && (session.up.stalledUntil = sim.time.now + aWhile(sim))],
+  'is cut off, and notices late': [
+    2,
+    (sim, { session, machine }) => {
+      session?.dropOnServer()
+      if (sim.lease >= 2000 && sim.random.chance(0.2)) return
+      machine.soon(aWhile(sim), () => session?.dropOnClient())
+    },
+  ],
+  'loses its connection before Postgres does': [
+    1,
+    (_sim, node) => node.machine.soon(0, () => node.session?.dropOnClient()),
+  ],
+  closes: [0.7, (_sim, node) => node.close()],
+  crashes: [0.4, (_sim, node) => (node.machine.dead = true)],
+  'is joined by another': [1.5, (sim) => sim.nodes.length < 6 && sim.addNode()],
+  'is impersonated': [
+    1,
+    (sim, { session }) => {
+      const replica = [...(session?.channels ?? [])][1]?.split('_').at(-1)
+      if (replica) sim.postgres.commit([{ channel: CHANNEL, payload: encode({ kind: 'release', replica }) }])
+    },
+  ],
+}
+
+export const WEIGHTED_ACTIONS = Object.entries(ACTIONS).map(([name, [weight, act]]) => [weight, { name, act }] as const)

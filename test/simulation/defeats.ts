@@ -1,0 +1,104 @@
+import { Deadline } from '../../plugin/bus/deadline.js'
+import { Lease } from '../../plugin/bus/lease.js'
+import { LeasedLink } from '../../plugin/bus/leased-link.js'
+import { Prober } from '../../plugin/bus/prober.js'
+import { Replica } from '../../plugin/bus/replica.js'
+import { Roster } from '../../plugin/bus/roster.js'
+import { Settler } from '../../plugin/bus/settler.js'
+import { Topics } from '../../plugin/bus/topics.js'
+import { Flights } from '../../plugin/cache/flights.js'
+import { Load } from '../../plugin/cache/load.js'
+import { RecentWithdrawals } from '../../plugin/cache/recent-withdrawals.js'
+
+/** Replaces a method or getter. The replacement gets the object, the original bound to it, and the arguments. */
+type Patch = (owner: object, name: string, replacement: (self, original, ...args) => unknown) => void
+
+export function patcher(t): Patch {
+  return (owner, name, replacement) => {
+    const descriptor = Object.getOwnPropertyDescriptor(owner, name)!
+    const kind = descriptor.get ? 'get' : 'value'
+    const patched = function (this: unknown, ...args) {
+      return replacement(this, descriptor[kind].bind(this), ...args)
+    }
+    Object.defineProperty(owner, name, { ...descriptor, [kind]: patched })
+    t.teardown(() => void Object.defineProperty(owner, name, descriptor))
+  }
+}
+
+/** Remembers the clock and length of each deadline. */
+function origins(patch: Patch) {
+  const made = new WeakMap<object, { clock; ms }>()
+  patch(Deadline, 'after', (_, original, clock, ms) => {
+    const deadline = original(clock, ms)
+    made.set(deadline, { clock, ms })
+    return deadline
+  })
+  return made
+}
+
+/** Each safety rule, and how to take it out from the outside. */
+export const DEFEATS: Record<string, (patch: Patch) => void> = {
+  'a writer waits for the others': (patch) =>
+    patch(Settler.prototype, 'settle', async () => ({ duration: 0, silent: [] })),
+  'a lease runs out': (patch) => patch(Deadline.prototype, 'isAhead', (self) => self.wall > -Infinity),
+  'a lease is checked on the wall clock': (patch) =>
+    patch(Deadline.prototype, 'isAhead', (self, _, clock) => clock.monotonic() < self.monotonic),
+  'a lease is checked on the monotonic clock': (patch) =>
+    patch(Deadline.prototype, 'isAhead', (self, _, clock) => clock.wall() < self.wall),
+  'a lease allows for drift': (patch) =>
+    patch(Deadline, 'after', (_, original, clock, ms) => original(clock, ms / 0.99)),
+  'a lease counts from before its hold was sent': (patch) => {
+    const made = origins(patch)
+    patch(Lease.prototype, 'heard', (self, original, n) => {
+      original(n)
+      const origin = made.get(self.until)
+      if (origin) self.until = Deadline.after(origin.clock, origin.ms)
+    })
+  },
+  'closing or losing the connection ends the lease': (patch) => {
+    const made = origins(patch)
+    const granted = new WeakMap<object, Deadline>()
+    patch(Lease.prototype, 'heard', (self, original, n) => {
+      original(n)
+      if (made.has(self.until)) granted.set(made.get(self.until)!.clock, self.until)
+    })
+    patch(LeasedLink.prototype, 'live', (self, original) => original() || granted.get(self.clock)?.isAhead(self.clock))
+  },
+  'a new connection clears the caches': (patch) => {
+    patch(Topics.prototype, 'clearAll', () => {})
+    patch(Topics.prototype, 'apply', (_, original, message) => original({ topic: 'grants', ...message }))
+  },
+  'there is no lease before a probe is heard': (patch) =>
+    patch(Prober.prototype, 'request', (self) =>
+      Object.assign(self, {
+        everHeard: true,
+        until: Deadline.after({ monotonic: () => 0, wall: () => 0 } as any, Infinity),
+      }),
+    ),
+  'a new writer allows for leases it never heard of': (patch) =>
+    patch(Replica.prototype, 'hear', (self, original, ...args) => {
+      self.roster.blindAt = -Infinity
+      original(...args)
+    }),
+  'an acknowledgement counts only for its own sync': (patch) =>
+    patch(Roster.prototype, 'acknowledged', (_, original, replica, pid) => original(replica, pid, Infinity)),
+  'a settle shares only a sync sent after its call': (patch) => {
+    const running = new WeakMap<object, unknown>()
+    patch(Settler.prototype, 'settle', (self, original) =>
+      (self.waiting ? running : running.set(self, original())).get(self),
+    )
+  },
+  "a release counts only from its replica's backend": (patch) => {
+    for (const name of ['held', 'acknowledged', 'released']) {
+      patch(Roster.prototype, name, (_, original, replica, _pid, ...rest) => original(replica, 0, ...rest))
+    }
+  },
+  'an unreadable message clears the caches': (patch) =>
+    patch(Topics.prototype, 'apply', (_, original, message) => message.kind === 'unreadable' || original(message)),
+  'a load that a withdrawal overtook is not kept': (patch) =>
+    patch(RecentWithdrawals.prototype, 'touched', () => false),
+  'joining a running load counts as memory': (patch) =>
+    patch(Flights.prototype, 'add', (_, original, flight) => original({ ...flight, ticket: Infinity })),
+  'a tag that the loader left out matches every value': (patch) =>
+    patch(Load.prototype, 'tags', (_, original) => [original()[0] ?? []]),
+}

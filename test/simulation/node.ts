@@ -1,0 +1,121 @@
+import type { Notification } from '../../plugin/bus/connection.js'
+import { LeasedLink } from '../../plugin/bus/leased-link.js'
+import { Bus, Keyed } from '../../plugin/core.js'
+import type { Change, Subject } from './ledger.js'
+import { Session } from './postgres.js'
+import type { Simulation } from './simulation.js'
+import { Machine } from './time.js'
+
+export const CHANNEL = 'grant_cache'
+const LOAD_FAILURE = new Error('The load failed')
+const ignore = () => {}
+
+/** A handle that hands what is published on it to `take`. */
+const handle = (take: (notifications: Notification[]) => unknown) => ({
+  async query(_sql: string, [channel, payloads]: [string, string]) {
+    await take(payloads.split('\n').map((payload) => ({ channel, payload })))
+    return { rows: [] }
+  },
+})
+
+/** One process: the real Bus and Keyed, on a fake clock and a fake connection. */
+export class Node {
+  readonly machine: Machine
+  readonly bus: Bus
+  readonly cache: Keyed<any, any, any>
+  readonly pooled: boolean
+  session: Session | undefined
+  closed = false
+  slowness: number
+
+  constructor(
+    readonly sim: Simulation,
+    readonly name: string,
+  ) {
+    const { random, postgres, lease } = sim
+    this.machine = new Machine(sim.time, random)
+    this.pooled = random.chance(0.04)
+    this.slowness = random.pick([0.2, 2, 2, lease / 10])
+
+    const pool = handle(async (notifications) => {
+      await this.machine.sleep(this.#latency())
+      postgres.commit(notifications)
+      await this.machine.sleep(this.#latency())
+    })
+    const dial = (channels, events) => {
+      this.session = new Session(postgres, ++postgres.lastPid, this.machine, events, this.#latency, this.pooled)
+      this.session.open(channels)
+      return this.session
+    }
+    const logger = { info: ignore, warn: ignore, error: ignore }
+    this.bus = new Bus(
+      { pool, logger, lease: random.pick([lease, lease, lease / 2]), maxLease: lease, backoff: lease / 10 },
+      (settings) => new LeasedLink(settings, { clock: this.machine, dial, random: random.next }),
+    )
+    this.cache = new Keyed<any, any, any>({
+      bus: this.bus,
+      topic: 'grants',
+      key: ['tenantId', 'accountId'],
+      tags: ['roleId'],
+      ttl: Infinity,
+      loadTimeout: 1e9,
+      maxEntries: random.pick([2, 100, 100]),
+      coalesce: random.chance(0.7),
+      load: (subject, { tag }) => this.#load([subject], (_at, tags) => tag(tags)).then(([answer]) => answer),
+    })
+    // The rest are scripts, which publish and settle without ever listening.
+    if (random.chance(0.93)) void this.bus.start()
+  }
+
+  readonly #latency = () => this.sim.random.upTo(this.slowness)
+
+  async #load(subjects, tag) {
+    const { random, ledger, lease, calm } = this.sim
+    await this.machine.sleep(this.#latency())
+    const answers = subjects.map((subject) => ledger.read(subject))
+    await this.machine.sleep(!calm && random.chance(0.25) ? random.upTo(lease * 1.5) : this.#latency())
+    if (!calm && random.chance(0.05)) throw LOAD_FAILURE
+    answers.forEach(({ roleId }, at) => random.chance(0.9) && tag(at, { roleId }))
+    return answers
+  }
+
+  /** The lookup starts, as far as the promises go, when a paused process gets to it. */
+  lookUp(subject: Subject) {
+    this.machine.soon(0, () => {
+      const owed = this.sim.ledger.owed()
+      this.cache.load(subject).then(
+        (answer) => this.sim.check(this, subject, answer, owed),
+        (error) => error === LOAD_FAILURE || this.sim.violate(`${this.name} threw ${error}`),
+      )
+    })
+  }
+
+  async revoke(change: Change, { settles, fromLaterRelease }) {
+    const { sim, machine } = this
+    let published: Notification[] = []
+    await this.cache.forget(
+      handle((notifications) => (published = notifications)),
+      change as any,
+    )
+    await machine.sleep(this.#latency())
+    sim.trace(`${this.name} commits ${JSON.stringify(change)}`)
+    sim.ledger.commit(change)
+    sim.postgres.commit(fromLaterRelease ? [{ channel: CHANNEL, payload: '{"v":2}' }] : published)
+    sim.time.after(sim.lease, () => sim.lookUpEverywhere(change))
+    if (!settles) return
+
+    await machine.sleep(this.#latency())
+    const [commits, calledAt] = [sim.ledger.commits, sim.time.now]
+    await this.bus.settle()
+    const waited = sim.time.now - calledAt
+    sim.trace(`${this.name} has settled ${commits} commits, after ${waited.toFixed(1)} ms`)
+    if (waited > sim.lease * 1.1 && machine.pausedUntil < calledAt) sim.violate(`${this.name} settled too slowly`)
+    sim.ledger.settled(commits)
+    sim.lookUpEverywhere(change)
+  }
+
+  close() {
+    this.closed = true
+    this.machine.soon(0, () => void this.bus.close())
+  }
+}

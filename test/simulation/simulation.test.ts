@@ -1,0 +1,27 @@
+import t from 'tap'
+import { DEFEATS, patcher } from './defeats.js'
+import { search, Simulation } from './simulation.js'
+
+t.test('both promises hold through 2,000 schedules of faults', async (t) => {
+  const { failure, lookups, hits } = await search(1, 2000)
+  t.equal(failure, undefined, 'replay a failure with: npm run simulate -- --seed N')
+  t.ok(hits > lookups / 10, 'and memory did answer')
+})
+
+t.test('a seed replays exactly', async (t) => {
+  const [first, again, other] = [
+    await new Simulation(7).run(),
+    await new Simulation(7).run(),
+    await new Simulation(8).run(),
+  ]
+  t.strictSame(again.history, first.history)
+  t.notSame(other.history, first.history)
+})
+
+for (const [rule, defeat] of Object.entries(DEFEATS)) {
+  t.test(`a stale read is found without the rule that ${rule}`, async (t) => {
+    defeat(patcher(t))
+    const { failure } = await search(1, 5000)
+    t.match(failure?.violation, /broke the (settled|bounded) promise/, `seed ${failure?.seed}`)
+  })
+}

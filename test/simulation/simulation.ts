@@ -1,0 +1,113 @@
+import { WEIGHTED_ACTIONS } from './actions.js'
+import { type Change, Ledger, type Subject, SUBJECTS } from './ledger.js'
+import { Node } from './node.js'
+import { Postgres } from './postgres.js'
+import { Random } from './random.js'
+import { Timeline } from './time.js'
+
+const STEPS = 40
+const IDLE_PERIOD = 75_000
+const RECOVERY_WITHIN = 60_000
+
+/** One schedule of work and faults, which its seed determines whole. */
+export class Simulation {
+  readonly time = new Timeline()
+  readonly postgres = new Postgres()
+  readonly nodes: Node[] = []
+  readonly violations: string[] = []
+  readonly history: string[] = []
+  readonly random: Random
+  readonly lease: number
+  readonly ledger: Ledger
+  lookups = 0
+  /** The faults are over. */
+  calm = false
+
+  constructor(seed: number) {
+    this.random = new Random(seed)
+    this.lease = this.random.pick([200, 2000])
+    this.ledger = new Ledger(this.time, this.lease)
+  }
+
+  get hits() {
+    return this.nodes.reduce((sum, { cache }) => sum + cache.stats().hits, 0)
+  }
+
+  async run() {
+    const { random, time, lease } = this
+    for (let count = random.pick([2, 3, 3]); count > 0; count--) this.addNode()
+    await time.advance(random.pick([lease / 10, lease * 1.2]))
+    for (let step = 0; step < STEPS && this.violations.length === 0; step++) {
+      const node = random.pick(this.nodes)
+      const { name, act } = random.weighted(WEIGHTED_ACTIONS)
+      this.trace(`${node.name} ${name}`)
+      void act(this, node)
+      const idles = lease >= 2000 && random.chance(0.002)
+      await time.advance(idles ? IDLE_PERIOD : random.upTo(random.pick([0, 1, 5, lease / 10, lease / 2])))
+    }
+    await this.#recover()
+    return this
+  }
+
+  addNode() {
+    this.nodes.push(new Node(this, `node ${this.nodes.length + 1}`))
+  }
+
+  lookUpEverywhere(change: Change) {
+    const concerned = SUBJECTS.filter((subject) =>
+      Object.keys(subject).every((name) => (change[name] ?? subject[name]) === subject[name]),
+    )
+    const subject = this.random.pick(concerned)
+    for (const node of this.nodes) node.lookUp(subject)
+  }
+
+  check(node: Node, subject: Subject, answer, owed: Record<string, number>) {
+    this.lookups++
+    const broken = this.ledger.broken(answer, owed)
+    if (broken) this.violate(`${node.name} broke the ${broken} promise with ${JSON.stringify(answer)}`)
+    if (answer.tenantId !== subject.tenantId || answer.accountId !== subject.accountId) {
+      this.violate(`${node.name} answered for another subject`)
+    }
+  }
+
+  trace(event: string) {
+    this.history.push(`${this.time.now.toFixed(3).padStart(11)} ${event}`)
+  }
+
+  violate(violation: string) {
+    this.trace(`VIOLATION: ${violation}`)
+    this.violations.push(violation)
+  }
+
+  /** Every process that can hear Postgres must come to answer from memory again, by itself. */
+  async #recover() {
+    this.calm = true
+    for (const node of this.nodes) node.slowness = 1
+    const deadline = this.time.now + RECOVERY_WITHIN
+    let waiting = this.nodes.filter((node) => node.session && !node.pooled && !node.closed && !node.machine.dead)
+    while (waiting.length > 0 && this.violations.length === 0) {
+      const hits = waiting.map(({ cache }) => cache.stats().hits)
+      for (const node of waiting) node.lookUp(SUBJECTS[0]!)
+      await this.time.advance(this.lease / 2)
+      waiting = waiting.filter(({ cache }, at) => cache.stats().hits === hits[at])
+      if (this.time.now > deadline) this.violate(`${waiting[0]?.name} never cached again`)
+    }
+    await this.time.advance(this.lease * 1.2)
+  }
+}
+
+/** Runs seeds until one breaks a promise. */
+export async function search(from: number, count: number) {
+  const totals = { seeds: 0, lookups: 0, hits: 0, commits: 0 }
+  for (let seed = from; seed < from + count; seed++) {
+    const { lookups, hits, ledger, violations } = await new Simulation(seed).run()
+    totals.seeds++
+    totals.lookups += lookups
+    totals.hits += hits
+    totals.commits += ledger.commits
+    if (violations.length > 0) return { ...totals, failure: { seed, violation: violations[0]! } }
+    // Lets the real event loop turn, for timeouts and signals.
+    if (seed % 100 === 0) await new Promise(setImmediate)
+  }
+  return { ...totals, failure: undefined }
+}
