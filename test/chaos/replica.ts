@@ -1,11 +1,8 @@
 // One process of the chaos run. A member's grants are two counters that only ever rise.
-import { setFlagsFromString } from 'node:v8'
-import { runInNewContext } from 'node:vm'
 import pg from 'pg'
 import { FRAMEWORKS } from '../support/apps.js'
+import { settledHeap } from '../support/heap.js'
 
-setFlagsFromString('--expose-gc')
-const collectGarbage = runInNewContext('gc')
 const { FRAMEWORK, POOL, LISTENER, LEASE } = process.env
 const POOL_SIZE = 6
 const ignore = () => {}
@@ -66,12 +63,7 @@ const app = await FRAMEWORKS[FRAMEWORK!](options, {
     handle: (_request, response) =>
       response.json({ ...app.bus.status, hits: app.grants.stats().hits, borrowed: pool.totalCount - pool.idleCount }),
   },
-  '/heap': {
-    handle(_request, response) {
-      collectGarbage()
-      response.json({ bytes: process.memoryUsage().heapUsed })
-    },
-  },
+  '/heap': { handle: async (_request, response) => response.json({ bytes: await settledHeap() }) },
 })
 if (process.env.SKIP_SETTLING) app.bus.settle = async () => {}
 console.log(app.url)

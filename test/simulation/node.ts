@@ -18,6 +18,16 @@ const handle = (take: (notifications: Notification[]) => unknown) => ({
   },
 })
 
+export const randomTraits = ({ random, lease }: Simulation) => ({
+  pooled: random.chance(0.04),
+  // The rest are scripts, which publish and settle without ever listening.
+  listens: random.chance(0.93),
+  slowness: random.pick([0.2, 2, 2, lease / 10]),
+  lease: random.pick([lease, lease, lease / 2]),
+  maxEntries: random.pick([2, 100, 100]),
+  coalesce: random.chance(0.7),
+})
+
 /** One process: the real Bus and Keyed, on a fake clock and a fake connection. */
 export class Node {
   readonly machine: Machine
@@ -31,11 +41,12 @@ export class Node {
   constructor(
     readonly sim: Simulation,
     readonly name: string,
+    traits = randomTraits(sim),
   ) {
     const { random, postgres, lease } = sim
     this.machine = new Machine(sim.time, random)
-    this.pooled = random.chance(0.04)
-    this.slowness = random.pick([0.2, 2, 2, lease / 10])
+    this.pooled = traits.pooled
+    this.slowness = traits.slowness
 
     const pool = handle(async (notifications) => {
       await this.machine.sleep(this.#latency())
@@ -49,7 +60,7 @@ export class Node {
     }
     const logger = { info: ignore, warn: ignore, error: ignore }
     this.bus = new Bus(
-      { pool, logger, lease: random.pick([lease, lease, lease / 2]), maxLease: lease, backoff: lease / 10 },
+      { pool, logger, lease: traits.lease, maxLease: lease, backoff: lease / 10 },
       (settings) => new LeasedLink(settings, { clock: this.machine, dial, random: random.next }),
     )
     this.cache = new Keyed<any, any, any>({
@@ -59,12 +70,11 @@ export class Node {
       tags: ['roleId'],
       ttl: Infinity,
       loadTimeout: 1e9,
-      maxEntries: random.pick([2, 100, 100]),
-      coalesce: random.chance(0.7),
+      maxEntries: traits.maxEntries,
+      coalesce: traits.coalesce,
       load: (subject, { tag }) => this.#load([subject], (_at, tags) => tag(tags)).then(([answer]) => answer),
     })
-    // The rest are scripts, which publish and settle without ever listening.
-    if (random.chance(0.93)) void this.bus.start()
+    if (traits.listens) void this.bus.start()
   }
 
   readonly #latency = () => this.sim.random.upTo(this.slowness)

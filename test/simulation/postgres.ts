@@ -50,6 +50,7 @@ export class Session implements Connection {
 
   open(channels: readonly string[]) {
     this.#onServer(() => {
+      if (this.postgres.refusing) return this.#onClient(() => this.dropOnClient())
       for (const channel of channels) this.channels.add(channel)
       this.postgres.sessions.add(this)
       this.#onClient(() => this.events.onListening(this.pid))
@@ -99,6 +100,7 @@ export class Session implements Connection {
 export class Postgres {
   readonly sessions = new Set<Session>()
   lastPid = 100
+  refusing = false
 
   commit(notifications: Notification[], senderPid = 1) {
     for (const notification of notifications) for (const session of this.sessions) session.hear(notification, senderPid)

@@ -23,9 +23,9 @@ export class Simulation {
   /** The faults are over. */
   calm = false
 
-  constructor(seed: number) {
+  constructor(seed: number, lease?: number) {
     this.random = new Random(seed)
-    this.lease = this.random.pick([200, 2000])
+    this.lease = lease ?? this.random.pick([200, 2000])
     this.ledger = new Ledger(this.time, this.lease)
   }
 

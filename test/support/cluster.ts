@@ -1,9 +1,9 @@
 import { type ChildProcess, execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { chownSync, existsSync, mkdtempSync, openSync, readdirSync, readFileSync, rmSync } from 'node:fs'
+import { chownSync, existsSync, mkdtempSync, openSync, readdirSync, readFileSync, realpathSync, rmSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
-import { delimiter, join } from 'node:path'
+import { delimiter, dirname, join } from 'node:path'
 import pg from 'pg'
 import { until } from './wait.js'
 
@@ -35,12 +35,14 @@ export function installedBinaries() {
       .filter((entry) => name.test(entry))
       .sort((a, b) => b.localeCompare(a, 'en', { numeric: true }))
       .map((entry) => join(parent, entry, 'bin'))
-  return [
+  const found = [
     ...(process.env.PATH ?? '').split(delimiter),
     ...under('/usr/lib/postgresql', /^\d/),
     ...under('/usr', /^pgsql-/),
     ...['/opt/homebrew/opt', '/usr/local/opt'].flatMap((parent) => under(parent, /^postgresql/)),
   ].find((folder) => ['initdb', 'postgres'].every((program) => existsSync(join(folder, program))))
+  // A folder of links may lack the other programs.
+  return found && dirname(realpathSync(join(found, 'initdb')))
 }
 
 export async function accepts(url: string) {

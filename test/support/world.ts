@@ -16,10 +16,10 @@ export function recordingLogger() {
 }
 
 /** A schema with the role tables, and a channel, for one test. All that it makes is closed with the test. */
-export async function world(t, serverUrl = process.env.SCRATCH_DATABASE_URL) {
+export async function world(t, serverUrl = process.env.SCRATCH_DATABASE_URL, removeServer?: () => unknown) {
   if (!serverUrl) throw new Error('Run tests through: npm test -- <file>')
   const schema = await scratchSchema(serverUrl)
-  const cleanups: (() => unknown)[] = [schema.stop]
+  const cleanups: (() => unknown)[] = [removeServer ?? schema.stop]
   t.teardown(async () => {
     for (const cleanup of cleanups.reverse()) await cleanup()
   })
@@ -123,3 +123,6 @@ export async function held(cache, key, ...rest) {
   })
   return value
 }
+
+/** Waits for a line of the log. */
+export const logged = (w, pattern: RegExp) => until(() => w.logger.lines.find(({ message }) => pattern.test(message)))

@@ -1,0 +1,87 @@
+import t from 'tap'
+import { settledHeap } from '../support/heap.js'
+import { holds, localCache } from '../support/local.js'
+import { ann, bob } from '../support/roles.js'
+import { held, world } from '../support/world.js'
+
+const MB = 1e6
+
+t.test("a million strangers' keys take under 10 MB, and push out no member", async (t) => {
+  const load = ({ accountId }) => (accountId === 'bob' ? 'grants' : null)
+  const cache = localCache({ load, negativeTtl: 600_000, ttl: 600_000, coalesce: true })
+  await cache.load(bob)
+  const before = await settledHeap()
+  for (let stranger = 0; stranger < 1_000_000; stranger++)
+    await cache.load({ tenantId: `t${stranger}`, accountId: `a${stranger}` })
+  t.ok((await settledHeap()) - before < 10 * MB)
+  t.equal(cache.size, 10_001)
+  t.ok(await holds(cache, bob))
+})
+
+t.test('a forget of 100,000 subjects is one notification', async (t) => {
+  const w = await world(t)
+  const [writer, reader] = [await w.replica(), await w.replica()]
+  const heard = await w.overhear()
+  await held(reader.grants, bob)
+  await writer.grants.forget(
+    writer.pool,
+    Array.from({ length: 100_000 }, (_, accountId) => ({ accountId })),
+  )
+  t.equal(reader.grants.size, 0)
+  t.same(
+    heard.filter(({ topic }) => topic),
+    [{ v: 1, kind: 'clear', topic: 'grants' }],
+  )
+})
+
+t.test('loaders that never return are given up, and leave nothing behind', async (t) => {
+  const signals: AbortSignal[] = []
+  const cache = localCache({ loadTimeout: 20, coalesce: true, load: () => new Promise(() => {}) })
+  const keepAlive = setInterval(() => {}, 1000)
+  t.teardown(() => clearInterval(keepAlive))
+  await t.rejects(
+    cache.load(bob, (_key, { signal }) => new Promise(() => signals.push(signal))),
+    { code: 'GRANT_CACHE_LOAD_TIMEOUT' },
+  )
+  t.ok(signals[0]!.aborted)
+
+  const before = await settledHeap()
+  await Promise.allSettled(
+    Array.from({ length: 20_000 }, (_, accountId) => cache.load({ tenantId: 1, accountId })),
+  ).then(() => {})
+  t.ok((await settledHeap()) - before < 3 * MB)
+  t.equal(await cache.load(bob, () => 'grants'), 'grants')
+})
+
+t.test('a cyclic or huge value is answered, logged once and not kept', async (t) => {
+  const w = await world(t)
+  const { grants } = await w.replica()
+  const cyclic: any = {}
+  cyclic.left = cyclic.right = cyclic
+  let doubling: unknown = []
+  for (let level = 0; level < 60; level++) doubling = [doubling, doubling]
+  for (const value of [cyclic, doubling, new Array(5_000_000).fill('x'), 'x'.repeat(5_000_000)]) {
+    t.ok((await grants.load(bob, () => value)) === value)
+  }
+  t.match(grants.stats(), { size: 0, bypasses: { oversized: 4 } })
+  t.match(w.logger.lines.map(({ message }) => message).join('\n'), /^[^\n]*bob[^\n]*not cached: it is cyclic[^\n]*$/)
+})
+
+t.test('a flood of malformed and forged messages takes under 10 MB and a few lines of log', async (t) => {
+  const w = await world(t)
+  const { bus, grants } = await w.replica()
+  const before = await settledHeap()
+  for (const payload of [
+    "'junk ' || n",
+    `format('{"v":1,"kind":"hold","replica":"f%s","n":1,"lease":3000,"name":"%s"}', n, repeat('x', 500))`,
+    `format('{"v":1,"kind":"sync","replica":"f%s","n":1}', n)`,
+    `format('{"v":1,"kind":"forget","topic":"grants","matches":[{"accountId":"%s"}]}', n)`,
+    `format('{"v":1,"kind":"clear","topic":"t%s"}', n)`,
+  ]) {
+    await w.db.query(`SELECT count(pg_notify($1, ${payload})) FROM generate_series(1, 30000) n`, [w.channel])
+  }
+  await w.drain(bus)
+  t.ok((await settledHeap()) - before < 10 * MB)
+  t.ok(w.logger.lines.length <= 6, `${w.logger.lines.length} lines`)
+  t.equal((await held(grants, ann)).role, 'admin')
+})

@@ -1,0 +1,111 @@
+// What takes minutes of real time, or depends on exact waits, on the simulation's clock.
+import t from 'tap'
+import { encode } from '../../plugin/bus/wire.js'
+import { SUBJECTS } from './ledger.js'
+import { CHANNEL, Node } from './node.js'
+import { Simulation } from './simulation.js'
+
+const LEASE = 2000
+
+/** Healthy processes that are past their first lease, with a record of what they send. */
+async function healthy(count: number) {
+  const sim = new Simulation(1, LEASE)
+  sim.calm = true
+  const sent: { kind: string; at: number }[] = []
+  const commit = sim.postgres.commit.bind(sim.postgres)
+  sim.postgres.commit = (notifications, pid) => {
+    sent.push(...notifications.map(({ payload }) => ({ kind: JSON.parse(payload).kind, at: sim.time.now })))
+    commit(notifications, pid)
+  }
+  const traits = { pooled: false, listens: true, slowness: 1, lease: LEASE, coalesce: true, maxEntries: 100 }
+  for (let at = 0; at < count; at++) sim.nodes.push(new Node(sim, `node ${at}`, traits))
+  await sim.time.advance(2 * LEASE)
+  const timeToSettle = async (node: Node) => {
+    const calledAt = sim.time.now
+    let took = Infinity
+    void node.bus.settle().then(() => (took = sim.time.now - calledAt))
+    await sim.time.advance(2 * LEASE)
+    return took
+  }
+  return { sim, sent, timeToSettle, nodes: sim.nodes as [Node, Node, Node] }
+}
+
+t.test('a minute after the last lookup all traffic stops, and the next lookup is a hit again', async (t) => {
+  const { sim, sent, nodes } = await healthy(1)
+  nodes[0].lookUp(SUBJECTS[0]!)
+  await sim.time.advance(65_000)
+  sent.length = 0
+  await sim.time.advance(600_000)
+  t.same(sent, [])
+  nodes[0].lookUp(SUBJECTS[0]!)
+  await sim.time.advance(50)
+  t.match(nodes[0].cache.stats(), { hits: 1, loads: { count: 1 }, lapses: 0 })
+})
+
+t.test('a busy process sends one hold a second and one probe in ten', async (t) => {
+  const { sim, sent } = await healthy(1)
+  sent.length = 0
+  await sim.time.advance(30_000)
+  const count = (wanted: string) => sent.filter(({ kind }) => kind === wanted).length
+  t.ok(Math.abs(count('hold') - 30) <= 1 && count('probe') === 3, `${count('hold')} holds, ${count('probe')} probes`)
+})
+
+t.test('acknowledgements and a graceful close end the wait, and a crash costs at most one lease', async (t) => {
+  const { nodes, timeToSettle } = await healthy(3)
+  t.ok((await timeToSettle(nodes[0])) < 10)
+  nodes[1].close()
+  t.ok((await timeToSettle(nodes[0])) < 10)
+  nodes[2].machine.dead = true
+  const took = await timeToSettle(nodes[0])
+  t.ok(took > LEASE / 4 && took <= LEASE * 1.01, `${took} ms`)
+  t.ok((await timeToSettle(nodes[0])) < 10, 'and only once')
+})
+
+t.test('concurrent settles share their syncs', async (t) => {
+  const { sim, sent, nodes } = await healthy(2)
+  for (let call = 0; call < 100; call++) void nodes[0].bus.settle()
+  await sim.time.advance(20)
+  t.equal(nodes[0].bus.stats().settles.count, 100)
+  t.equal(sent.filter(({ kind }) => kind === 'sync').length, 2)
+})
+
+t.test('a forged acknowledgement does not end the wait', async (t) => {
+  const { sim, nodes, timeToSettle } = await healthy(2)
+  const [writer, silent] = nodes.map(({ session }) => ({ pid: session!.pid, channel: [...session!.channels][1]! }))
+  nodes[1].machine.dead = true
+  const payload = encode({ kind: 'ack', replica: silent!.channel.split('_').at(-1)!, n: 1e9, to: writer!.pid })
+  sim.postgres.commit([{ channel: writer!.channel, payload }])
+  t.ok((await timeToSettle(nodes[0])) > LEASE / 4)
+})
+
+t.test('a forged lease delays revocations by a minute at most', async (t) => {
+  const { sim, nodes } = await healthy(1)
+  sim.postgres.commit([{ channel: CHANNEL, payload: encode({ kind: 'hold', replica: 'forged', n: 1, lease: 1e12 }) }])
+  await sim.time.advance(10)
+  void nodes[0].bus.settle()
+  await sim.time.advance(61_000)
+  t.equal(nodes[0].bus.stats().settles.count, 1)
+})
+
+t.test('reconnecting backs off to five seconds, and never gives up', async (t) => {
+  const { sim, nodes } = await healthy(1)
+  const before = sim.postgres.lastPid
+  sim.postgres.refusing = true
+  nodes[0].session!.dropOnClient()
+  await sim.time.advance(3_600_000)
+  const attempts = sim.postgres.lastPid - before
+  t.ok(attempts > 3600 / 5 && attempts < 3600 / 2.5, `${attempts} attempts in an hour`)
+  sim.postgres.refusing = false
+  await sim.time.advance(5100)
+  t.equal(nodes[0].bus.status.state, 'connected')
+})
+
+t.test('a lapse under load does not become a stampede', async (t) => {
+  const { sim, nodes } = await healthy(1)
+  nodes[0].session!.down.stalledUntil = Infinity
+  await sim.time.advance(LEASE)
+  for (let lookup = 0; lookup < 1000; lookup++) nodes[0].lookUp(SUBJECTS[0]!)
+  await sim.time.advance(100)
+  t.equal(sim.lookups, 1000)
+  t.ok(nodes[0].cache.stats().loads.count <= 2)
+})
