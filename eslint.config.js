@@ -6,9 +6,9 @@ import ts from 'typescript-eslint'
 const LAYERS = [
   ['cli', 'testing'],
   ['fastify', 'express'],
-  ['http'],
+  ['http', 'metrics'],
   ['keyed'],
-  ['events'],
+  ['events', 'triggers'],
   ['bus'],
   ['database'],
   ['cache'],

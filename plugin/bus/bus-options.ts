@@ -32,7 +32,7 @@ export interface BusOptions {
 }
 
 export const DEFAULT_CHANNEL = 'grant_cache'
-const DEFAULT_LEASE = 2000
+export const DEFAULT_LEASE = 2000
 const DEFAULT_BACKOFF = 100
 
 export const aChannel = rule(

@@ -2,12 +2,12 @@ import { randomBytes } from 'node:crypto'
 import { hostname } from 'node:os'
 import { type Cancel, type Clock, within } from '../support/clock.js'
 import { type Deferred, deferred } from '../support/deferred.js'
-import { codeOf, GrantCacheError, ignore, reasonOf, toError } from '../support/errors.js'
+import { ignore } from '../support/errors.js'
 import { Activity } from './activity.js'
 import type { Connection, Dial, Notification } from './connection.js'
 import { LeaseWait } from './lease-wait.js'
 import type { BusStatus, Link, Receiver } from './link.js'
-import { READ_ONLY } from './prober.js'
+import { explainOutage } from './outage.js'
 import { Replica } from './replica.js'
 import type { Holder } from './roster.js'
 import { type Settled, Settler } from './settler.js'
@@ -214,7 +214,7 @@ export class LeasedLink implements Link {
     if (this.clock.monotonic() - this.#connectedAt > LONGEST_BACKOFF) this.#failures = 0
     const delay = Math.min(backoff * 2 ** this.#failures++, Math.max(backoff, LONGEST_BACKOFF))
     this.#state = 'down'
-    this.#error = explain(cause)
+    this.#error = explainOutage(cause)
     this.#disconnect()
     this.#cancelRetry = this.clock.after(delay * (0.5 + this.#environment.random() / 2), () => this.#connect())
     receiver.onDown(this.#error, outageBegins)
@@ -230,10 +230,4 @@ export class LeasedLink implements Link {
     this.#leaseWait.end()
     this.#firstAttempt?.resolve()
   }
-}
-
-function explain(cause: unknown): Error {
-  if (codeOf(cause) !== READ_ONLY) return toError(cause)
-  const message = `The pool or the listener is connected to a standby (${reasonOf(cause)}). Point both at the primary.`
-  return new GrantCacheError('GRANT_CACHE_STANDBY', message, { cause })
 }

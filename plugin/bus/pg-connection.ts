@@ -1,4 +1,5 @@
-import pg, { type Client, type QueryResult } from 'pg'
+import type { Client, Notification as Heard, QueryResult } from 'pg'
+import { quoteName, quoteText } from '../database/sql-text.js'
 import { type Cancel, detached, systemClock, within } from '../support/clock.js'
 import { codeOf, GrantCacheError, ignore } from '../support/errors.js'
 import type { Connection, ConnectionEvents, Notification } from './connection.js'
@@ -13,9 +14,8 @@ const SESSION_SETTINGS = `SELECT set_config(name, value, false)
   FROM (VALUES ('lock_timeout', '2000'), ('idle_session_timeout', '0'), ('application_name', 'grant-cache listener'))
   AS wanted (name, value) WHERE current_setting(name, true) IS NOT NULL`
 
-const listenTo = (channel: string): string => `LISTEN ${pg.escapeIdentifier(channel)}`
-const notify = ({ channel, payload }: Notification): string =>
-  `NOTIFY ${pg.escapeIdentifier(channel)}, ${pg.escapeLiteral(payload)}`
+const listenTo = (channel: string): string => `LISTEN ${quoteName(channel)}`
+const notify = ({ channel, payload }: Notification): string => `NOTIFY ${quoteName(channel)}, ${quoteText(payload)}`
 
 /** A dedicated pg client that listens, and sends one statement at a time. */
 export class PgConnection implements Connection {
@@ -67,8 +67,8 @@ export class PgConnection implements Connection {
     client.on('end', () => this.#lose(new GrantCacheError('GRANT_CACHE_CONNECTION_LOST', 'The connection ended.')))
 
     // Notifications in the same packet as LISTEN's reply are emitted before the query resolves.
-    const early: pg.Notification[] = []
-    const deliver = (heard: pg.Notification): void => {
+    const early: Heard[] = []
+    const deliver = (heard: Heard): void => {
       if (this.#state === 'connecting') early.push(heard)
       if (this.#state !== 'listening') return
       this.#events.onNotification({ channel: heard.channel, payload: heard.payload ?? '' }, heard.processId)

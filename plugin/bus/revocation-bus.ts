@@ -41,6 +41,8 @@ export class RevocationBus {
   readonly #topics: Topics
   readonly #monitor: BusMonitor
   readonly #canListen: boolean
+  readonly #beforeClose: (() => Promise<unknown>)[] = []
+  #closed: Promise<void> | undefined
 
   constructor(options: BusOptions)
   /** @internal */
@@ -97,12 +99,12 @@ export class RevocationBus {
     if (!this.#canListen) {
       throw badOption("Option 'pool' is not a pg pool, so the bus needs a connection string as option 'listener'.")
     }
-    await this.link.start()
+    if (!this.#closed) await this.link.start()
   }
 
-  /** Gives the lease back and disconnects, for good. Publishing and settling still work. */
+  /** Stops subscribers, gives the lease back and disconnects, for good. Publishing and settling still work. */
   close(): Promise<void> {
-    return this.link.close()
+    return (this.#closed ??= Promise.all(this.#beforeClose.map((finish) => finish())).then(() => this.link.close()))
   }
 
   /** Registers a cache under a topic, and returns the handle to publish on. */
@@ -140,6 +142,11 @@ export class RevocationBus {
 
   stats(): BusStats {
     return this.#monitor.stats()
+  }
+
+  /** @internal */
+  beforeClose(finish: () => Promise<unknown>): void {
+    this.#beforeClose.push(finish)
   }
 
   /** @internal */

@@ -5,6 +5,7 @@ import { encode, encodeForget, encodeMatch, forgetOpening, roomAfter } from './w
 
 export type Publish = (db: DatabaseHandle, payloads: string[]) => Promise<void>
 
+export const DEFAULT_TOPIC = 'grants'
 const LONGEST_TOPIC = 128
 const STRING_KEYS = new KeyShape()
 

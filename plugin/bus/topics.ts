@@ -40,7 +40,7 @@ export class Topics {
 
   apply(message: Withdrawal | Unreadable): void {
     if (message.topic === undefined) {
-      this.#warnUnreadable()
+      if (message.kind === 'unreadable') this.#warnUnreadable()
       return this.clearAll()
     }
     const forgetter = this.#forgetters.get(message.topic)

@@ -8,7 +8,10 @@ export const MAX_PAYLOAD = 7999
 export const MOST_MATCHES = 1000
 export const LONGEST_LEASE = 60_000
 
-export type Withdrawal = { kind: 'forget'; topic: string; matches: LooseMatch[] } | { kind: 'clear'; topic: string }
+export type Withdrawal =
+  | { kind: 'forget'; topic: string; matches: LooseMatch[] }
+  /** With no topic, it clears them all. */
+  | { kind: 'clear'; topic?: string }
 
 export type Signal =
   | { kind: 'hold'; replica: string; n: number; lease: number; name?: string }
@@ -96,6 +99,7 @@ export function parseEnvelope(payload: string): Record<string, unknown> | undefi
 /** Never throws: any role in the database can send anything. */
 export function decode(payload: string): Message {
   const { kind, topic, matches, replica, n, lease, name, to } = parseEnvelope(payload) ?? {}
+  if (kind === 'clear' && topic === undefined) return { kind }
   if (typeof topic === 'string') {
     if (kind === 'clear') return { kind, topic }
     if (kind === 'forget' && Array.isArray(matches) && matches.every(isMatch)) return { kind, topic, matches }

@@ -46,12 +46,14 @@ export class KeyShape {
   readonly partNames: readonly string[]
   readonly tagNames: readonly string[]
   readonly partCount: number
+  readonly dimensionCount: number
 
   constructor(partNames?: readonly string[], tagNames: readonly string[] = []) {
     if (partNames?.length === 0) throw badOption("Option 'key' names no part. Leave it out to use string keys.")
     this.partNames = [...(partNames ?? [])]
     this.tagNames = [...tagNames]
     this.partCount = partNames?.length ?? 1
+    this.dimensionCount = this.partCount + tagNames.length
     const repeated = this.names.find((name, at, names) => names.indexOf(name) !== at)
     if (repeated) throw badOption(`'${repeated}' stands twice in options 'key' and 'tags'. Name it once.`)
   }

@@ -5,12 +5,13 @@ import { isRecord } from '../support/options.js'
 import { fold, type Folded } from './fold.js'
 import { badPart, isKeyPart, type KeyShape, ownCopy } from './key-shape.js'
 import { type Tags, UNKNOWN_TAGS } from './selector.js'
+import { shared } from './shared.js'
 
 export type Read<Value> = (load: Load) => Awaitable<Value>
 
 const MOST_TAG_VALUES = 10_000
 
-const badLoader = (message: string): GrantCacheError => new GrantCacheError('GRANT_CACHE_BAD_LOADER', message)
+export const badLoader = (message: string): GrantCacheError => new GrantCacheError('GRANT_CACHE_BAD_LOADER', message)
 
 /** One call of a loader, and what it said about its answer. */
 export class Load {
@@ -27,12 +28,24 @@ export class Load {
     return (this.#controller ??= new AbortController()).signal
   }
 
+  /** Nobody is waiting for its answer any more. */
+  get abandoned(): boolean {
+    return this.#controller?.signal.aborted ?? false
+  }
+
   /** A tag with too many values to index matches every value instead. */
   get tags(): Tags {
     if (!this.#tagValues) return UNKNOWN_TAGS
-    return Array.from(this.#tagValues, (values?: Set<Folded>) =>
-      values && values.size <= MOST_TAG_VALUES ? Array.from(values, ownCopy) : undefined,
+    const tags = Array.from(this.#tagValues, (values?: Set<Folded>) =>
+      values && values.size <= MOST_TAG_VALUES ? [...values] : undefined,
     )
+    return shared(`tags ${JSON.stringify(tags)}`, () => tags.map((values) => values?.map(ownCopy)))
+  }
+
+  /** For another attempt at the same load. */
+  forgetWhatWasSaid(): void {
+    this.#tagValues = undefined
+    this.expiresAt = Infinity
   }
 
   tag(tags: unknown): void {

@@ -69,6 +69,15 @@ export class Memory<Value> {
     this.#noTags = settings.shape.tagNames.map(() => [])
   }
 
+  now(): number {
+    return this.#settings.now()
+  }
+
+  /** Whether this very entry is held and has not expired. */
+  answersWith(entry: Entry<Value>): boolean {
+    return this.store.holds(entry) && this.now() < entry.expiresAt
+  }
+
   hit(parts: Parts): Entry<Value> | undefined {
     const { feed, now } = this.#settings
     const entry = feed.live ? this.store.use(parts, now()) : undefined
@@ -105,7 +114,12 @@ export class Memory<Value> {
         return answer
       }
     }
-    if (feed.live) this.misses++
+    return this.miss(parts, read, signal)
+  }
+
+  /** A lookup's own load. */
+  miss(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
+    if (this.#settings.feed.live) this.misses++
     else this.unleased++
     return this.load(parts, read, signal)
   }
@@ -144,7 +158,7 @@ export class Memory<Value> {
     }
     const lifetime = isNegative(value) && negativeTtl > 0 ? negativeTtl : ttl
     const expiresAt = Math.min(startedAt + lifetime, load.expiresAt)
-    return { entry: { parts: parts.map(ownCopy), tags: load.tags, value, expiresAt }, mark, exclusive }
+    return { entry: { parts: parts.map(ownCopy), tags: load.tags, value, expiresAt, used: true }, mark, exclusive }
   }
 
   withdraw(selector: Selector): void {

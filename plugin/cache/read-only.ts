@@ -1,3 +1,5 @@
+import { shared, sharedString } from './shared.js'
+
 const DEEPEST = 64
 const MOST_ITEMS = 100_000
 const MOST_CHARACTERS = 4_000_000
@@ -16,7 +18,7 @@ const SET_GUARDS = refusing(['add', 'delete', 'clear'])
 const MAP_GUARDS = refusing(['set', 'delete', 'clear'])
 const DATE_GUARDS = refusing(Object.getOwnPropertyNames(Date.prototype).filter((name) => name.startsWith('set')))
 
-/** A deep, frozen copy. Class instances are passed through. Throws `UncacheableValue` past the limits. */
+/** A deep, frozen copy, whose lists are shared with equal ones. Class instances are passed through. Throws `UncacheableValue` past the limits. */
 export function readOnlyCopy<Value>(value: Value): Value {
   return new Copier().copy(value, 0) as Value
 }
@@ -24,20 +26,29 @@ export function readOnlyCopy<Value>(value: Value): Value {
 class Copier {
   #items = 0
   #characters = 0
+  /** Values met so far that JSON would not tell apart from some other. */
+  #unusual = 0
+  #inList = false
 
   copy(value: unknown, depth: number): unknown {
     if (++this.#items > MOST_ITEMS) throw new UncacheableValue(`it is cyclic or has more than ${MOST_ITEMS} items`)
     if (typeof value === 'string' && (this.#characters += value.length) > MOST_CHARACTERS) {
       throw new UncacheableValue(`its strings have more than ${MOST_CHARACTERS} characters`)
     }
-    if (typeof value !== 'object' || value === null) return value
+    if (typeof value !== 'object' || value === null) {
+      if (!isJsonScalar(value)) this.#unusual++
+      return value
+    }
     if (depth >= DEEPEST) throw new UncacheableValue(`it is cyclic or nested more than ${DEEPEST} deep`)
 
     const inner = (item: unknown): unknown => this.copy(item, depth + 1)
     const prototype = Object.getPrototypeOf(value) as object | null
     // Not by prototype alone: postgres.js returns its rows in a subclass, and Jest runs code in another realm.
-    if (Array.isArray(value)) return Object.freeze(Array.from(value, inner))
-    if (prototype === Set.prototype) return guard(new Set(Array.from(value as Set<unknown>, inner)), SET_GUARDS)
+    if (Array.isArray(value)) return this.#list('array', value, inner, Object.freeze)
+    if (prototype !== Object.prototype) this.#unusual++
+    if (prototype === Set.prototype) {
+      return this.#list('set', value as Set<unknown>, inner, (items) => guard(new Set(items), SET_GUARDS))
+    }
     if (prototype === Date.prototype) return guard(new Date(value as Date), DATE_GUARDS)
     if (prototype === Map.prototype) {
       const pairs = Array.from(value as Map<unknown, unknown>, ([key, item]) => [inner(key), inner(item)] as const)
@@ -46,9 +57,33 @@ class Copier {
     if (prototype !== null && Object.getPrototypeOf(prototype) !== null) return value
 
     const copy: Record<PropertyKey, unknown> = { ...value }
-    for (const name of Reflect.ownKeys(copy)) copy[name] = inner(copy[name])
-    return Object.freeze(Object.setPrototypeOf(copy, prototype))
+    for (const name of Reflect.ownKeys(copy)) {
+      if (typeof name === 'symbol') this.#unusual++
+      copy[name] = inner(copy[name])
+    }
+    if (prototype !== Object.prototype) Object.setPrototypeOf(copy, prototype)
+    return Object.freeze(copy)
   }
+
+  #list(
+    kind: string,
+    source: Iterable<unknown>,
+    inner: (item: unknown) => unknown,
+    seal: (items: unknown[]) => object,
+  ): object {
+    const [nested, unusual] = [this.#inList, this.#unusual]
+    this.#inList = true
+    const items: unknown[] = []
+    for (const item of source) items.push(inner(item))
+    this.#inList = nested
+    const make = (): object => seal(items.map((item) => (typeof item === 'string' ? sharedString(item) : item)))
+    return nested || this.#unusual > unusual ? make() : shared(kind + JSON.stringify(items), make)
+  }
+}
+
+function isJsonScalar(value: unknown): boolean {
+  if (typeof value === 'number') return Number.isFinite(value) && !Object.is(value, -0)
+  return typeof value === 'string' || typeof value === 'boolean' || value === null
 }
 
 function guard(value: object, guards: PropertyDescriptorMap): object {

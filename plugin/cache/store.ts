@@ -7,6 +7,8 @@ import type { Matchable, Selector } from './selector.js'
 export interface Entry<Value> extends Matchable {
   readonly value: Value
   readonly expiresAt: number
+  /** Set by each lookup, and cleared by whoever keeps track of the keys in use. */
+  used: boolean
 }
 
 const MOST_NEGATIVE_ENTRIES = 10_000
@@ -24,7 +26,7 @@ export class Store<Value> {
   #index: MatchIndex<Entry<Value>>
 
   constructor(shape: KeyShape, maxEntries: number) {
-    this.#dimensionCount = shape.partCount + shape.tagNames.length
+    this.#dimensionCount = shape.dimensionCount
     this.#index = new MatchIndex(this.#dimensionCount)
     this.#members = this.#recencyList(maxEntries)
     this.#negatives = this.#recencyList(Math.min(maxEntries, MOST_NEGATIVE_ENTRIES))
@@ -43,7 +45,12 @@ export class Store<Value> {
     const entry = this.#table.get(parts)
     if (entry === undefined || now >= entry.expiresAt) return undefined
     this.#listOf(entry).get(entry)
+    entry.used = true
     return entry
+  }
+
+  has(parts: Parts): boolean {
+    return this.#table.get(parts) !== undefined
   }
 
   holds(entry: Entry<Value>): boolean {
@@ -51,15 +58,11 @@ export class Store<Value> {
   }
 
   add(entry: Entry<Value>): void {
-    this.removeKey(entry.parts)
+    const older = this.#table.get(entry.parts)
+    if (older) this.#remove(older)
     this.#table.set(entry)
     this.#index.add(entry)
     this.#listOf(entry).set(entry, true)
-  }
-
-  removeKey(parts: Parts): void {
-    const entry = this.#table.get(parts)
-    if (entry) this.#remove(entry)
   }
 
   /** Returns how many entries went. */

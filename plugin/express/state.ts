@@ -1,4 +1,5 @@
 import type { NextFunction, Request, Response } from 'express'
+import { closeWhenRevoked } from '../http/close-when-revoked.js'
 import type { ReplyWiring } from '../http/reply.js'
 import { RequestGrants } from '../http/request-grants.js'
 import { RequestWithdrawals } from '../http/request-withdrawals.js'
@@ -67,6 +68,14 @@ const PROPERTIES: PropertyDescriptorMap & ThisType<Required<Carrier>> = {
     configurable: true,
     get() {
       return transactionOfRequest(this[STATE], 'Wrap its handler in transaction().')
+    },
+  },
+  closeWhenRevoked: {
+    configurable: true,
+    get() {
+      const state = this[STATE]
+      return (connection: object, ...requirement: unknown[]) =>
+        closeWhenRevoked(state.service, state, connection, requirement)
     },
   },
   forgetGrants: {

@@ -1,7 +1,14 @@
 import type { Request, RequestHandler } from 'express'
-import type { RevocationBus as Bus } from '../bus/revocation-bus.js'
 import type { Transaction, TransactionOptions } from '../database/transaction.js'
-import type { ForgetGrants, Grants, GrantsCache, MiddlewareOptions, Requirement } from '../http/types.js'
+import type { Bus } from '../events/bus.js'
+import type {
+  CloseWhenRevoked,
+  ForgetGrants,
+  Grants,
+  GrantsCache,
+  MiddlewareOptions,
+  Requirement,
+} from '../http/types.js'
 
 /** A request to any route, so that `req.params.tenantId` needs no cast. */
 export type AnyRouteRequest = Request<Record<string, string | undefined>>
@@ -37,6 +44,8 @@ declare global {
       readonly tx: Transaction
       /** Withdraws grants on every replica before this request's response is sent. */
       forgetGrants: ForgetGrants
+      /** Closes a WebSocket, or ends a streaming response, when the permission goes. */
+      closeWhenRevoked: CloseWhenRevoked<AnyRouteRequest>
     }
   }
 }

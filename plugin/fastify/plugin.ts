@@ -1,5 +1,6 @@
 import type { FastifyInstance, FastifyPluginAsync, FastifyReply, FastifyRequest } from 'fastify'
 import fp from 'fastify-plugin'
+import { closeWhenRevoked } from '../http/close-when-revoked.js'
 import { guardFor, proceed } from '../http/guard.js'
 import { RequestWithdrawals } from '../http/request-withdrawals.js'
 import { transactionOfRequest } from '../http/route-transaction.js'
@@ -7,7 +8,7 @@ import { GrantService } from '../http/service.js'
 import type { ForgetGrants, Grants, GrantsCache, MiddlewareOptions } from '../http/types.js'
 import { GrantCacheError } from '../support/errors.js'
 import { WIRED, wireRoute } from './routes.js'
-import { type Carrier, type FastifyState, type Service, STATE, stateOf, wiringFor } from './state.js'
+import { type Carrier, FastifyState, type Service, STATE, stateOf, wiringFor } from './state.js'
 import type { GrantCacheOptions, Guard } from './types.js'
 
 /** Fastify hands these to every plugin. */
@@ -63,6 +64,13 @@ function decorate(app: FastifyInstance, service: Service): void {
     state.withdrawals ??= new RequestWithdrawals(service, state, wiringFor(service, state.fastifyReply))
     await state.withdrawals.forget(...args)
   })
+  app.decorateRequest(
+    'closeWhenRevoked',
+    function (this: FastifyRequest, connection: object, ...requirement: unknown[]) {
+      const state = (this as Carrier)[STATE] ?? new FastifyState(service, this)
+      closeWhenRevoked(service, state, (connection as Partial<FastifyReply>)?.raw ?? connection, requirement)
+    },
+  )
 }
 
 // eslint-disable-next-line @typescript-eslint/require-await -- so that a bad option rejects instead of crashing the process

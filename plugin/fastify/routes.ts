@@ -1,7 +1,15 @@
-import type { FastifyInstance, FastifyReply, FastifyRequest, onErrorHookHandler, RouteOptions } from 'fastify'
+import type {
+  FastifyInstance,
+  FastifyReply,
+  FastifyRequest,
+  onErrorHookHandler,
+  preHandlerHookHandler,
+  RouteOptions,
+} from 'fastify'
 import { TRANSACTION_RULES, type TransactionOptions } from '../database/transaction.js'
+import { proceed } from '../http/guard.js'
 import { runInTransaction } from '../http/route-transaction.js'
-import { aBoolean, checkOptions, isRecord, rule } from '../support/options.js'
+import { aBoolean, badOption, checkOptions, isRecord, rule } from '../support/options.js'
 import { inRequestContext } from './request-context.js'
 import { type Carrier, type FastifyState, type Service, STATE, stateOf, wiringFor } from './state.js'
 
@@ -26,6 +34,17 @@ export function wireRoute(service: Service, route: RouteOptions): void {
 
   // Copies, since routes may share a config object or an array of hooks.
   route.config = { ...route.config, [WIRED]: true } as RouteOptions['config']
+  const { websocket, wsHandler } = route as { websocket?: boolean; wsHandler?: unknown }
+  if ((websocket || wsHandler) && grants !== false) {
+    const resolveLast: preHandlerHookHandler = (request, reply, done) =>
+      proceed((state) => state.resolve(), stateOf(service, request, reply), done)
+    route.preHandler = [...[route.preHandler ?? []].flat(), resolveLast] as RouteOptions['preHandler']
+  }
+  // Its handler takes a socket, and has no response to decide a transaction.
+  if (websocket && transaction)
+    throw badOption(`${owner} is a WebSocket. Use app.cacheBus.transaction() in its handlers.`)
+  if (websocket) return
+
   if (transaction) {
     const options = transaction === true ? {} : transaction
     checkOptions(`${owner}, config.transaction`, options, TRANSACTION_RULES)

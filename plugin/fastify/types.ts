@@ -1,8 +1,15 @@
 import type {} from '@fastify/request-context'
 import type { FastifyRequest } from 'fastify'
-import type { RevocationBus as Bus } from '../bus/revocation-bus.js'
 import type { Transaction, TransactionOptions } from '../database/transaction.js'
-import type { ForgetGrants, Grants, GrantsCache, MiddlewareOptions, Requirement } from '../http/types.js'
+import type { Bus } from '../events/bus.js'
+import type {
+  CloseWhenRevoked,
+  ForgetGrants,
+  Grants,
+  GrantsCache,
+  MiddlewareOptions,
+  Requirement,
+} from '../http/types.js'
 
 /** A request to any route, so that `request.params.tenantId` needs no cast. */
 export type AnyRouteRequest = FastifyRequest<{ Params: Record<string, string | undefined> }>
@@ -27,6 +34,8 @@ declare module 'fastify' {
     readonly tx: Transaction
     /** Withdraws grants on every replica before this request's response is sent. */
     forgetGrants: ForgetGrants
+    /** Closes a WebSocket, or ends a streaming response, when the permission goes. */
+    closeWhenRevoked: CloseWhenRevoked<AnyRouteRequest>
   }
 
   interface FastifyContextConfig {

@@ -25,22 +25,30 @@ export function proceed<State>(
   )
 }
 
-/** A step that throws 401 with no subject, and 403 without the grant. */
-export function guardFor<Request>(
-  ...given: unknown[]
-): (state: RequestGrants<Request>) => PromiseLike<void> | undefined {
+export interface Test<Request> {
+  /** Only `true`, or a promise of it, passes. */
+  readonly allows: (grants: unknown, request: Request) => unknown
+  readonly refusal: string
+}
+
+export function testFor<Request>(owner: string, given: unknown[]): Test<Request> {
   const [requirement] = given
   const named = typeof requirement === 'string' && requirement !== ''
   if (given.length !== 1 || !(named || typeof requirement === 'function')) {
-    throw badOption(
-      `requireGrants() takes one permission or one predicate, but got ${show(given)}. Chain guards for more.`,
-    )
+    throw badOption(`${owner} takes one permission or one predicate, but got ${show(given)}. Call it again for more.`)
   }
   const refusal = named ? `This needs the permission ${show(requirement)}.` : 'This is not allowed with your grants.'
   const allows = named
     ? (grants: unknown): boolean => hasPermission(grants, requirement)
-    : (requirement as (grants: unknown, request: Request) => unknown)
+    : (requirement as Test<Request>['allows'])
+  return { allows, refusal }
+}
 
+/** A step that throws 401 with no subject, and 403 without the grant. */
+export function guardFor<Request>(
+  ...given: unknown[]
+): (state: RequestGrants<Request>) => PromiseLike<void> | undefined {
+  const { allows, refusal } = testFor<Request>('requireGrants()', given)
   const enforce = (verdict: unknown): undefined => {
     if (verdict !== true) throw new GrantCacheError('GRANT_CACHE_FORBIDDEN', refusal)
   }

@@ -1,13 +1,14 @@
 import { BUS_RULES, type BusOptions } from '../bus/bus-options.js'
-import { RevocationBus as Bus } from '../bus/revocation-bus.js'
+import { DEFAULT_TOPIC } from '../bus/topic.js'
+import { Bus } from '../events/bus.js'
 import { Keyed } from '../keyed/keyed.js'
 import { type AnyKeyedOptions, KEYED_RULES } from '../keyed/keyed-options.js'
 import type { Logger } from '../support/log.js'
 import { aFunction, badOption, checkOptions, pickOptions, required } from '../support/options.js'
 import type { MiddlewareOptions } from './types.js'
 
-export const DEFAULT_TOPIC = 'grants'
-const DEFAULTS = { topic: DEFAULT_TOPIC, key: ['tenantId', 'accountId'], coalesce: true }
+export const DEFAULT_KEY = ['tenantId', 'accountId']
+const DEFAULTS = { topic: DEFAULT_TOPIC, key: DEFAULT_KEY, coalesce: true }
 const RULES = {
   ...BUS_RULES,
   pool: { ...BUS_RULES.pool, required: false },
@@ -24,7 +25,8 @@ export class GrantService<Request> {
 
   constructor(options: MiddlewareOptions<Request>, logger?: Logger) {
     checkOptions('grant-cache', options, RULES)
-    if (!options.load) throw badOption("grant-cache needs option 'load', which reads a subject's grants.")
+    if (!options.load && !options.loadMany)
+      throw badOption("grant-cache needs option 'load' or 'loadMany', which reads a subject's grants.")
     const busOptions = pickOptions<BusOptions>(options, BUS_RULES)
     const [misplaced] = Object.keys(busOptions)
     if (options.bus && misplaced)

@@ -1,3 +1,4 @@
+import { DEFAULT_LEASE } from '../bus/bus-options.js'
 import type { RevocationBus } from '../bus/revocation-bus.js'
 import type { Topic } from '../bus/topic.js'
 import type { Feed } from '../cache/memory.js'
@@ -11,6 +12,8 @@ export interface Attachment {
   readonly feed: Feed
   readonly db: Queryable
   readonly log: Log
+  /** How late a withdrawal may arrive. */
+  readonly lease: number
   readonly bus?: RevocationBus
   readonly topic?: Topic
 }
@@ -21,6 +24,7 @@ function withoutBus(live: boolean): Attachment {
     feed: { clock: systemClock, live, whenLive: () => undefined },
     db: { query: () => Promise.reject(new GrantCacheError('GRANT_CACHE_BAD_LOADER', message)) },
     log: new Log(stderrLogger, systemClock),
+    lease: DEFAULT_LEASE,
   }
 }
 
@@ -28,5 +32,5 @@ export const UNSERVED = withoutBus(false)
 export const LOCAL = withoutBus(true)
 
 export function onBus(bus: RevocationBus, topic: Topic): Attachment {
-  return { feed: bus.link, db: bus.db, log: bus.log, bus, topic }
+  return { feed: bus.link, db: bus.db, log: bus.log, lease: bus.lease, bus, topic }
 }

@@ -1,8 +1,23 @@
 import { RevocationBus } from '../bus/revocation-bus.js'
+import { checkTopicName } from '../bus/topic.js'
 import { aListOfNames } from '../cache/key-shape.js'
 import type { DatabaseHandle } from '../database/queryable.js'
-import { aBoolean, aCount, aDuration, aFunction, aLifetime, aString, rule, type Rules } from '../support/options.js'
-import type { Loader } from './loader.js'
+import {
+  aBoolean,
+  aCount,
+  aDuration,
+  aFunction,
+  aLifetime,
+  aSignal,
+  aString,
+  badOption,
+  checkOptions,
+  oneOf,
+  rule,
+  type Rules,
+} from '../support/options.js'
+import type { BatchLoader, Loader } from './loader.js'
+import { aRememberStore, type RememberStore } from './remember-store.js'
 
 export interface KeyedOptions<Value, Part extends string = never, Tag extends string = never> {
   /** Without one, the cache holds nothing until `serve` or `serveLocally`. */
@@ -20,12 +35,22 @@ export interface KeyedOptions<Value, Part extends string = never, Tag extends st
   /** The names that a loader may tag its answer with. */
   tags?: readonly Tag[]
   load?: Loader<Value, NoInfer<Part>, NoInfer<Tag>>
+  /** In place of `load`: one call for the misses of one turn of the event loop, up to 250. */
+  loadMany?: BatchLoader<Value, NoInfer<Part>, NoInfer<Tag>>
   /** A load that takes longer fails. Default 30,000. */
   loadTimeout?: number
   /** Lets concurrent misses of one key share a load. */
   coalesce?: boolean
   /** Copies a value for each caller. Only class instances need it. */
   clone?: (value: NonNullable<NoInfer<Value>>) => NoInfer<Value>
+  /** `shadow` answers from the loader and compares with memory; `off` reads through. All publish. Default `on`. */
+  mode?: 'on' | 'shadow' | 'off'
+  /** The share of hits, from 0 to 1, that are reloaded in the background and compared. Default 0. */
+  verify?: number
+  /** Where the keys in use are kept, so that a new replica can load them before they are asked for. */
+  remember?: RememberStore
+  /** How often the keys in use are written to that store. Default 30,000. */
+  rememberEvery?: number
   /** The clock for expiry, in epoch milliseconds. Leases never use it. */
   now?: () => number
 }
@@ -43,7 +68,6 @@ export const DEFAULT_TTL = 30_000
 
 export const aBus = rule('a Bus', (value) => value instanceof RevocationBus)
 export const aHandle = rule('a transaction', (value) => Object(value) === value)
-export const aSignal = rule('an AbortSignal', (value) => value instanceof AbortSignal)
 
 export const KEYED_RULES: Rules<AnyKeyedOptions> = {
   bus: aBus,
@@ -54,10 +78,24 @@ export const KEYED_RULES: Rules<AnyKeyedOptions> = {
   key: aListOfNames,
   tags: aListOfNames,
   load: aFunction,
+  loadMany: aFunction,
   loadTimeout: aDuration(),
   coalesce: aBoolean,
   clone: aFunction,
+  mode: oneOf('on', 'shadow', 'off'),
+  verify: rule('a number from 0 to 1', (value) => typeof value === 'number' && value >= 0 && value <= 1),
+  remember: aRememberStore,
+  rememberEvery: aDuration(),
   now: aFunction,
+}
+
+export function checkKeyedOptions(options: AnyKeyedOptions): void {
+  checkOptions('Keyed', options, KEYED_RULES)
+  const { topic, load, loadMany, remember } = options
+  if (topic !== undefined) checkTopicName(topic)
+  if (load && loadMany) throw badOption("Give option 'load' or option 'loadMany', not both.")
+  if (remember && !load && !loadMany)
+    throw badOption("Option 'remember' needs option 'load' or 'loadMany' to load keys with.")
 }
 
 export const LOOKUP_RULES: Rules<LookupOptions> = { tx: aHandle, signal: aSignal }

@@ -1,27 +1,42 @@
 import type { RevocationBus } from '../bus/revocation-bus.js'
-import { checkTopicName } from '../bus/topic.js'
 import { type Key, KeyShape, type LooseMatch, type Match } from '../cache/key-shape.js'
-import { EVERYTHING, type Selector, selectorFor } from '../cache/selector.js'
+import { EVERYTHING, type Selector, selectorFor, selectorOfKey } from '../cache/selector.js'
+import type { Entry } from '../cache/store.js'
 import type { DatabaseHandle } from '../database/queryable.js'
 import { currentTransaction } from '../database/scope.js'
 import { transactionOf } from '../database/transaction.js'
-import { badOption, checkOptions } from '../support/options.js'
+import { Emitter } from '../support/emitter.js'
+import { show } from '../support/errors.js'
+import { aFunction, aSignal, badOption, checkOptions, required } from '../support/options.js'
+import type { TriggerOptions } from '../triggers/trigger-options.js'
+import { dropTriggerSql, triggerSql } from '../triggers/trigger-sql.js'
 import { type Attachment, LOCAL, onBus, UNSERVED } from './attachment.js'
 import {
   aBus,
   type AnyKeyedOptions,
-  KEYED_RULES,
+  checkKeyedOptions,
   type KeyedOptions,
   LOOKUP_RULES,
   type LookupOptions,
 } from './keyed-options.js'
 import type { Loader } from './loader.js'
-import { type AnyLoader, Reader } from './reader.js'
+import type { AnyLoader } from './loader-calls.js'
+import { Reader } from './reader.js'
 import { type CacheStats, statsOf } from './stats.js'
+import { WarmStart } from './warm-start.js'
+import { Watchers, type WatchListener } from './watchers.js'
 
 /** One match, or a list of them: a hundred thousand would not fit in an argument list. */
 export type Matches<Part extends string = never, Tag extends string = never> =
   Match<Part, Tag> | readonly Match<Part, Tag>[]
+
+export interface CacheEvents<Value, Part extends string = never> {
+  /** An entry differed from the database, and no withdrawal came for it. It has been evicted. */
+  mismatch: { readonly key: Key<Part>; readonly held: Value; readonly loaded: Value }
+}
+
+/** The cache supplies the topic and the channel. */
+export type CacheTriggerOptions<Name extends string> = Omit<TriggerOptions<Name>, 'topic' | 'channel'>
 
 /** A cache and the topic that withdraws from it. With no bus it holds nothing, and every call still works. */
 export class Keyed<Value, Part extends string = never, Tag extends string = never> {
@@ -30,19 +45,30 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
   /** @internal */
   reader: Reader
   readonly #options: AnyKeyedOptions
+  readonly #watchers: Watchers
+  readonly #events = new Emitter<CacheEvents<Value, Part>>(['mismatch'], (err) =>
+    this.reader.attachment.log.sparingly('cache listener', 'error', "A listener of the cache's events threw.", { err }),
+  )
+  #warmStart: WarmStart | undefined
+  #mismatches = 0
 
   constructor(options: KeyedOptions<Value, Part, Tag> = {}) {
-    checkOptions('Keyed', options, KEYED_RULES)
-    if (options.topic !== undefined) checkTopicName(options.topic)
+    checkKeyedOptions(options as AnyKeyedOptions)
     this.#options = { ...options } as AnyKeyedOptions
     this.shape = new KeyShape(options.key, options.tags)
-    this.reader = new Reader(this.shape, this.#options, UNSERVED)
+    this.reader = this.#readerOn(UNSERVED)
+    this.#watchers = new Watchers(() => this.reader)
     this.serve(options.bus)
   }
 
   /** Entries held, expired ones included. */
   get size(): number {
     return this.reader.memory.store.size
+  }
+
+  /** Resolves once the remembered keys have been loaded, or cannot be for now. Never rejects. */
+  get warmed(): Promise<void> {
+    return this.#warmStart?.warmed ?? Promise.resolve()
   }
 
   /** Answers from memory, or from the loader. */
@@ -54,8 +80,25 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
     const loader = typeof second === 'function' ? (second as AnyLoader) : undefined
     const options = typeof second === 'function' ? third : (second ?? third)
     if (options !== undefined) checkOptions('load()', options, LOOKUP_RULES)
-    const held = options?.tx === undefined ? reader.hit(parts) : undefined
+    const held = options?.tx === undefined ? reader.hit(parts, loader) : undefined
     return reader.valueOf(held ?? (await reader.lookUp(parts, loader, options)).entry) as Value
+  }
+
+  /** Calls `listener` with the key's value soon, and again whenever that may no longer hold. Returns a function that stops it. */
+  watch(key: Key<Part>, listener: WatchListener<Value>, options: { signal?: AbortSignal } = {}): () => void {
+    const parts = this.shape.partsOf(key)
+    checkOptions('watch()', { ...options, listener }, { listener: required(aFunction), signal: aSignal })
+    // Throws if there is no loader.
+    this.reader.calls.readOf(parts)
+    const { signal } = options
+    const cancel = this.#watchers.add(parts, listener as WatchListener<unknown>)
+    const stop = (): void => {
+      cancel()
+      signal?.removeEventListener('abort', stop)
+    }
+    signal?.addEventListener('abort', stop)
+    if (signal?.aborted) stop()
+    return stop
   }
 
   /** Withdraws on every replica when `db` commits. Pass the transaction that made the change. */
@@ -67,7 +110,7 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
   async clear(db: DatabaseHandle): Promise<void> {
     const { topic } = this.reader.attachment
     if (topic) await topic.clear(db)
-    else this.#nowAndAfterCommit(db, () => this.withdraw(EVERYTHING))
+    else this.#nowAndAfterCommit(db, () => this.#withdraw(EVERYTHING))
   }
 
   /** Forgets in this process only, which is not enough for a revocation. */
@@ -91,20 +134,36 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
     if (bus === undefined) return
     checkOptions('serve()', { bus }, { bus: aBus })
     this.#checkUnserved()
-    if (this.#options.topic === undefined) throw badOption("A cache on a bus needs option 'topic', such as 'sessions'.")
+    const { topic, remember } = this.#options
+    if (topic === undefined) throw badOption("A cache on a bus needs option 'topic', such as 'sessions'.")
     const forgetMatch = (match: LooseMatch): void => this.dropChecked([match])
-    const clear = (): void => this.withdraw(EVERYTHING)
-    this.#attach(onBus(bus, bus.serve(this.#options.topic, { forget: forgetMatch, forgetMatch, clear })))
+    const clear = (): void => this.#withdraw(EVERYTHING)
+    this.reader = this.#readerOn(onBus(bus, bus.serve(topic, { forget: forgetMatch, forgetMatch, clear })))
+    if (remember && this.reader.mode !== 'off') this.#warmStart = new WarmStart(this.reader, bus, topic, remember)
   }
 
   /** Holds and forgets in this process alone. Safe only where there is no other. */
   serveLocally(): void {
     this.#checkUnserved()
-    this.#attach(LOCAL)
+    this.reader = this.#readerOn(LOCAL)
   }
 
   stats(): CacheStats {
-    return statsOf(this.reader)
+    return statsOf(this.reader, this.#mismatches)
+  }
+
+  /** Returns a function that removes the listener. */
+  on<Name extends 'mismatch'>(name: Name, listener: (event: CacheEvents<Value, Part>[Name]) => unknown): () => void {
+    return this.#events.on(name, listener)
+  }
+
+  /** `triggerSql` for this cache's topic and channel, with the match's names checked. */
+  triggerSql(options: CacheTriggerOptions<Part | Tag>): string {
+    return triggerSql(this.#triggerOptions(options))
+  }
+
+  dropTriggerSql(options: CacheTriggerOptions<Part | Tag>): string {
+    return dropTriggerSql(this.#triggerOptions(options))
   }
 
   /** @internal */
@@ -116,12 +175,33 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
 
   /** @internal */
   dropChecked(matches: readonly LooseMatch[]): void {
-    for (const match of matches) this.withdraw(selectorFor(this.shape, match))
+    for (const match of matches) this.#withdraw(selectorFor(this.shape, match))
   }
 
-  /** @internal */
-  withdraw(selector: Selector): void {
+  #withdraw(selector: Selector): void {
+    this.reader.verifier.withdraw(selector)
+    this.#evict(selector)
+  }
+
+  #evict(selector: Selector): void {
     this.reader.memory.withdraw(selector)
+    this.#watchers.withdraw(selector)
+  }
+
+  #reportMismatch({ parts, value }: Entry<unknown>, loaded: unknown): void {
+    const key = this.shape.keyOf(parts) as Key<Part>
+    const message = `${show(key)} changed in the database and was not withdrawn. Forget it where it is written, or add a trigger.`
+    this.#mismatches++
+    this.reader.attachment.log.sparingly('mismatch', 'error', message, { topic: this.#options.topic }, 20)
+    this.#events.emit('mismatch', { key, held: value as Value, loaded: loaded as Value })
+  }
+
+  #triggerOptions(options: CacheTriggerOptions<Part | Tag>): TriggerOptions {
+    const { bus, topic } = this.reader.attachment
+    if (!bus)
+      throw badOption('This cache has no bus, so it has no channel. Use the triggerSql() that the package exports.')
+    this.shape.checkMatches([options?.match])
+    return { ...options, topic: topic?.name, channel: bus.channel }
   }
 
   // Until the commit, another caller can load the old answer again.
@@ -134,7 +214,10 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
     if (this.reader.attachment !== UNSERVED) throw badOption('This cache is served already. Serve it once.')
   }
 
-  #attach(attachment: Attachment): void {
-    this.reader = new Reader(this.shape, this.#options, attachment)
+  #readerOn(attachment: Attachment): Reader {
+    return new Reader(this.shape, this.#options, attachment, {
+      evict: ({ parts }) => this.#evict(selectorOfKey(parts)),
+      report: (held, loaded) => this.#reportMismatch(held, loaded),
+    })
   }
 }

@@ -1,5 +1,4 @@
 import type { Key, KeyPart } from '../cache/key-shape.js'
-import type { Load } from '../cache/load.js'
 import type { Queryable } from '../database/queryable.js'
 import type { Awaitable } from '../support/deferred.js'
 
@@ -23,14 +22,14 @@ export type Loader<Value, Part extends string = never, Tag extends string = neve
   tools: LoaderTools<Tag>,
 ) => Awaitable<Value>
 
-export function toolsFor(load: Load, db: Queryable): LoaderTools<string> {
-  return {
-    db,
-    tag: (tags) => load.tag(tags),
-    expireAt: (time) => load.expireAt(time),
-    // Most loaders never ask, and a signal costs more than the rest of a miss.
-    get signal() {
-      return load.signal
-    },
-  }
+/** A loader's tools, where `tag` and `expireAt` take the key's index first. */
+export interface BatchLoaderTools<Tag extends string = never> extends Pick<LoaderTools, 'db' | 'signal'> {
+  readonly tag: (index: number, tags: TagValues<Tag>) => void
+  readonly expireAt: (index: number, time: Date | number | null) => void
 }
+
+/** Answers with one value for each key, in the keys' order. */
+export type BatchLoader<Value, Part extends string = never, Tag extends string = never> = (
+  keys: readonly Key<Part>[],
+  tools: BatchLoaderTools<Tag>,
+) => Awaitable<readonly Value[]>

@@ -1,44 +1,43 @@
-import { tracingChannel } from 'node:diagnostics_channel'
 import type { KeyShape, Parts } from '../cache/key-shape.js'
-import type { Read } from '../cache/load.js'
 import { type Answer, DEFAULT_LOAD_TIMEOUT, DEFAULT_MAX_ENTRIES, Memory } from '../cache/memory.js'
 import { type Entry, isNegative } from '../cache/store.js'
 import { toQueryable } from '../database/handles.js'
-import type { Queryable } from '../database/queryable.js'
 import { currentTransaction } from '../database/scope.js'
-import { GrantCacheError, show } from '../support/errors.js'
-import { Timings } from '../support/timings.js'
+import { show } from '../support/errors.js'
 import { type Attachment, UNSERVED } from './attachment.js'
 import { type AnyKeyedOptions, DEFAULT_TTL, type LookupOptions } from './keyed-options.js'
-import { type Loader, toolsFor } from './loader.js'
-
-export type AnyLoader = Loader<unknown, string, string>
+import { type AnyLoader, LoaderCalls } from './loader-calls.js'
+import { type Verdicts, Verifier } from './verifier.js'
 
 /** Even with every character escaped, and the longest topic and names, a key this short fits a notification. */
 const SURELY_FITS = 900
 
-const loadTrace = tracingChannel('grant-cache:load')
-
 /** Takes a lookup to memory or past it. */
 export class Reader {
-  readonly memory: Memory<unknown>
+  readonly shape: KeyShape
+  readonly options: AnyKeyedOptions
   readonly attachment: Attachment
+  readonly memory: Memory<unknown>
+  readonly calls: LoaderCalls
+  readonly verifier: Verifier
+  readonly mode: 'on' | 'shadow' | 'off'
   readonly bypasses = { transaction: 0, off: 0, oversized: 0 }
-  readonly loadTimes = new Timings()
-  loadFailures = 0
-  readonly #shape: KeyShape
-  readonly #options: AnyKeyedOptions
   readonly #pool: object | undefined
-  readonly #off: boolean
+  readonly #verify: number
+  readonly #clone: AnyKeyedOptions['clone']
 
-  constructor(shape: KeyShape, options: AnyKeyedOptions, attachment: Attachment) {
+  constructor(shape: KeyShape, options: AnyKeyedOptions, attachment: Attachment, verdicts: Verdicts) {
     const { ttl = DEFAULT_TTL, negativeTtl = 0, maxEntries = DEFAULT_MAX_ENTRIES, coalesce = false } = options
     const { feed, log } = attachment
+    this.shape = shape
+    this.options = options
     this.attachment = attachment
-    this.#shape = shape
-    this.#options = options
+    this.mode = attachment === UNSERVED || ttl <= 0 ? 'off' : (options.mode ?? 'on')
     this.#pool = attachment.bus?.pool
-    this.#off = attachment === UNSERVED || ttl <= 0
+    this.#verify = options.verify ?? 0
+    this.#clone = attachment === UNSERVED ? undefined : options.clone
+    this.calls = new LoaderCalls(shape, options, attachment)
+    this.verifier = new Verifier(this, verdicts)
     this.memory = new Memory({
       shape,
       feed,
@@ -56,49 +55,50 @@ export class Reader {
   }
 
   /** The synchronous path: no promise and no query. */
-  hit(parts: Parts): Entry<unknown> | undefined {
-    if (this.#off || currentTransaction(this.#pool) !== undefined) return undefined
-    return this.memory.hit(parts)
+  hit(parts: Parts, loader?: AnyLoader): Entry<unknown> | undefined {
+    if (this.mode !== 'on' || currentTransaction(this.#pool) !== undefined) return undefined
+    const entry = this.memory.hit(parts)
+    if (this.#verify > 0 && entry && Math.random() < this.#verify) this.verifier.sample(entry, loader)
+    return entry
   }
 
   /** Everything that `hit` leaves. */
   lookUp(parts: Parts, loader?: AnyLoader, { tx, signal }: LookupOptions = {}): Promise<Answer<unknown>> {
     const transaction = tx ?? currentTransaction(this.#pool)?.handle
-    const read = this.readWith(parts, loader, transaction && toQueryable(transaction))
-    const bypass = transaction ? 'transaction' : this.#off ? 'off' : this.#canWithdraw(parts) ? undefined : 'oversized'
-    if (!bypass) return this.memory.resolve(parts, read, signal)
-    this.bypasses[bypass]++
-    return this.memory.read(parts, read, { signal, asItIs: true })
+    const read = this.calls.readOf(parts, loader, transaction && toQueryable(transaction))
+    const bypass = transaction
+      ? 'transaction'
+      : this.mode === 'off'
+        ? 'off'
+        : this.canWithdraw(parts)
+          ? undefined
+          : 'oversized'
+    if (bypass) {
+      this.bypasses[bypass]++
+      return this.memory.read(parts, read, { signal, asItIs: true })
+    }
+    if (this.mode === 'on') return this.memory.resolve(parts, read, signal)
+
+    const held = this.memory.hit(parts)
+    if (!held) return this.memory.miss(parts, read, signal)
+    return this.memory.read(parts, read, { signal }).then((answer) => {
+      this.verifier.compare(held, answer.entry.value)
+      return answer
+    })
+  }
+
+  /** What the loader says now, for comparing. */
+  async readAgain(parts: Parts, loader?: AnyLoader): Promise<Entry<unknown>> {
+    return (await this.memory.read(parts, this.calls.readOf(parts, loader))).entry
   }
 
   /** What a caller receives. */
   valueOf({ value }: Entry<unknown>): unknown {
-    const { clone } = this.#options
-    return clone === undefined || this.attachment === UNSERVED || isNegative(value) ? value : clone(value)
+    return this.#clone === undefined || isNegative(value) ? value : this.#clone(value)
   }
 
-  /** A call of the loader, timed and traced. */
-  readWith(parts: Parts, loader = this.#options.load, transaction?: Queryable): Read<unknown> {
-    if (!loader)
-      throw new GrantCacheError('GRANT_CACHE_BAD_LOADER', "No loader: set option 'load', or pass one to load().")
-    const { feed, db } = this.attachment
-    return async (load) => {
-      const key = this.#shape.keyOf(parts) as Parameters<AnyLoader>[0]
-      const call = async (): Promise<unknown> => await loader(key, toolsFor(load, transaction ?? db))
-      const startedAt = feed.clock.monotonic()
-      try {
-        return await loadTrace.tracePromise(call, { topic: this.#options.topic, key })
-      } catch (error) {
-        this.loadFailures++
-        throw error
-      } finally {
-        this.loadTimes.add(feed.clock.monotonic() - startedAt)
-      }
-    }
-  }
-
-  #canWithdraw(parts: Parts): boolean {
+  canWithdraw(parts: Parts): boolean {
     const length = parts.reduce<number>((sum, part) => sum + String(part).length, 0)
-    return length <= SURELY_FITS || (this.attachment.topic?.fits(this.#shape.keyOf(parts)) ?? true)
+    return length <= SURELY_FITS || (this.attachment.topic?.fits(this.shape.keyOf(parts)) ?? true)
   }
 }

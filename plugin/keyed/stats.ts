@@ -4,6 +4,10 @@ import type { Reader } from './reader.js'
 
 /** Counts since the cache was served. `settles`, `lapses` and `reconnects` are its bus's. */
 export interface CacheStats extends BusStats {
+  readonly topic: string | undefined
+  readonly channel: string | undefined
+  /** Whether withdrawals are arriving. */
+  readonly connected: boolean
   readonly size: number
   readonly hits: number
   /** Lookups that memory could have answered, and that called the loader. */
@@ -21,15 +25,21 @@ export interface CacheStats extends BusStats {
   readonly evictions: number
   /** Entries removed by a forget or a clear. */
   readonly withdrawn: number
+  /** Entries that `shadow` mode or `verify` found changed, with no withdrawal to explain it. */
+  readonly mismatches: number
+  /** Calls of the loader. A batch is one. */
   readonly loads: Timing
   readonly loadFailures: number
 }
 
 const NO_BUS: BusStats = { settles: new Timings().snapshot(), lapses: 0, reconnects: 0 }
 
-export function statsOf({ memory, bypasses, loadTimes, loadFailures, attachment }: Reader): CacheStats {
+export function statsOf({ memory, bypasses, calls, attachment, options }: Reader, mismatches: number): CacheStats {
   const { store, hits, misses, sharedLoads, unleased, withdrawn } = memory
   return {
+    topic: options.topic,
+    channel: attachment.bus?.channel,
+    connected: attachment.bus?.status.state === 'connected',
     size: store.size,
     hits,
     misses,
@@ -37,8 +47,9 @@ export function statsOf({ memory, bypasses, loadTimes, loadFailures, attachment 
     bypasses: { unleased, ...bypasses },
     evictions: store.evictions,
     withdrawn,
-    loads: loadTimes.snapshot(),
-    loadFailures,
+    mismatches,
+    loads: calls.times.snapshot(),
+    loadFailures: calls.failures,
     ...(attachment.bus?.stats() ?? NO_BUS),
   }
 }

@@ -12,6 +12,8 @@ export interface Clock {
   readonly after: (ms: number, run: () => void) => Cancel
   /** A timer that lets pending I/O run first and does not keep the process alive. */
   readonly watchdog: (ms: number, run: () => void) => Cancel
+  /** Runs once the I/O of this turn of the event loop has, outside the caller's async context. */
+  readonly nextTurn: (run: () => void) => void
 }
 
 const root = new AsyncResource('grant-cache')
@@ -37,6 +39,7 @@ export const systemClock: Clock = {
       clearImmediate(immediate)
     }
   },
+  nextTurn: (run) => void detached(() => setImmediate(run)),
 }
 
 /** Waits for `work`, but resolves with `undefined` once `ms` have passed. */

@@ -21,7 +21,7 @@ const QUIET_PERIOD = 10_000
 export class Log {
   readonly #logger: Logger
   readonly #clock: Clock
-  readonly #repeats = new Map<string, { quietUntil: number; suppressed: number }>()
+  readonly #repeats = new Map<string, { quietUntil: number; written: number; suppressed: number }>()
 
   constructor(logger: Logger, clock: Clock) {
     this.#logger = logger
@@ -32,15 +32,16 @@ export class Log {
     confine(() => this.#logger[level](details, `grant-cache: ${message}`), ignore)
   }
 
-  /** At most one line of a `kind` in ten seconds. The next line counts those left out. */
-  sparingly(kind: string, level: keyof Logger, message: string, details: object = {}): void {
+  /** Only the `most` first lines of a `kind` in ten seconds. The next line counts those left out. */
+  sparingly(kind: string, level: keyof Logger, message: string, details: object = {}, most = 1): void {
     const now = this.#clock.monotonic()
     const earlier = this.#repeats.get(kind)
     if (earlier && now < earlier.quietUntil) {
-      earlier.suppressed++
+      if (earlier.written++ < most) this.write(level, message, details)
+      else earlier.suppressed++
       return
     }
-    this.#repeats.set(kind, { quietUntil: now + QUIET_PERIOD, suppressed: 0 })
+    this.#repeats.set(kind, { quietUntil: now + QUIET_PERIOD, written: 1, suppressed: 0 })
     this.write(level, message, { ...details, suppressed: earlier?.suppressed ?? 0 })
   }
 }

@@ -23,6 +23,7 @@ export const hasMethods = (value: unknown, ...names: string[]): boolean =>
 
 export const aFunction = rule('a function', (value) => typeof value === 'function')
 export const aBoolean = rule('true or false', (value) => typeof value === 'boolean')
+export const aSignal = rule('an AbortSignal', (value) => value instanceof AbortSignal)
 export const aString = rule('a string', (value) => typeof value === 'string')
 export const aCount = rule('a whole number from 1 up', (value) => Number.isSafeInteger(value) && Number(value) > 0)
 export const aLifetime = rule('a number of milliseconds', (value) => typeof value === 'number' && !Number.isNaN(value))

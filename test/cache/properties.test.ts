@@ -131,7 +131,7 @@ t.test('a spelling folds as the id that Postgres casts it to', async (t) => {
   })) {
     await holdsFor(
       t,
-      fc.asyncProperty(spellings as fc.Arbitrary<string>, async (spelling) => {
+      fc.asyncProperty(spellings, async (spelling) => {
         const cast = await client.query(`SELECT $1::text::${type}::text AS id`, [spelling]).catch(() => undefined)
         // Postgres 15 does not know every spelling.
         fc.pre(cast !== undefined)

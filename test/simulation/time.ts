@@ -69,6 +69,7 @@ export class Machine implements Clock {
   }
 
   readonly watchdog = this.after
+  readonly nextTurn = (run: () => void) => void this.soon(0.01, run)
 
   /** Runs after `ms` of true time. What piled up during a pause runs in any order. */
   soon(ms: number, run: () => void) {

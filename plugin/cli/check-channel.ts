@@ -1,0 +1,84 @@
+import { setTimeout as delay } from 'node:timers/promises'
+import { Roster } from '../bus/roster.js'
+import { systemClock } from '../support/clock.js'
+import { codeOf, reasonOf } from '../support/errors.js'
+import { failure, type Finding, fine, warning } from './finding.js'
+import { Observer } from './observer.js'
+import type { Target } from './target.js'
+
+const DIAGNOSES: Record<string, [check: string, message: string, remedy: string]> = {
+  GRANT_CACHE_STANDBY: [
+    'listen',
+    'This is a standby, which can neither listen nor notify.',
+    'Point the pool and the listener at the primary.',
+  ],
+  GRANT_CACHE_PROBE_UNHEARD: [
+    'probe',
+    'LISTEN succeeded, but a notification from another connection did not arrive: a pooler in transaction mode, or another database.',
+    "Give the bus a direct connection as 'listener', and try it here with --listener.",
+  ],
+}
+
+/** Listens for one lease, in which every busy replica renews, and times each one's acknowledgement. */
+export async function checkChannel(target: Target): Promise<Finding[]> {
+  const roster = new Roster(systemClock)
+  const answeredAfter = new Map<number, number>()
+  let askedAt = 0
+  const observer = new Observer(target, (message, pid) => {
+    if (message.kind === 'hold') roster.held(message.replica, pid, message.lease, message.name)
+    if (message.kind === 'release') roster.released(message.replica, pid)
+    if (message.kind === 'ack') answeredAfter.set(pid, systemClock.monotonic() - askedAt)
+  })
+  const wait = (): Promise<void> => Promise.race([delay(target.maxLease * 0.6), observer.lost])
+  let holders
+  try {
+    await observer.ready
+    await wait()
+    holders = roster.current()
+    askedAt = systemClock.monotonic()
+    observer.sync()
+    await wait()
+  } catch (error) {
+    const unknown: [string, string, string] = [
+      'listen',
+      `It could not listen: ${reasonOf(error)}`,
+      'Check --listener, and that the role may connect.',
+    ]
+    return [failure(...(DIAGNOSES[codeOf(error) ?? ''] ?? unknown))]
+  } finally {
+    await observer.close()
+  }
+
+  const findings = [
+    fine('listen', `LISTEN works on ${target.channel}.`),
+    fine('probe', 'A notification from another connection arrived.'),
+  ]
+  for (const { name = '(unnamed)', backendPid, lease, acknowledged } of holders) {
+    const who = `${name} (backend ${backendPid}, lease ${lease} ms)`
+    const took = answeredAfter.get(backendPid)
+    const remedy = 'Every revocation waits for it. Check its event loop and its network path, or restart it.'
+    answeredAfter.delete(backendPid)
+    if (took !== undefined) {
+      const message = `${who} acknowledged in ${took.toFixed(1)} ms.`
+      findings.push(took < lease / 4 ? fine('replicas', message) : warning('replicas', message, remedy))
+    } else if (acknowledged !== Infinity) findings.push(failure('replicas', `${who} did not acknowledge.`, remedy))
+  }
+  for (const backendPid of answeredAfter.keys()) {
+    const message = `Backend ${backendPid} acknowledged, but did not renew in time: it has just started, or has a longer lease.`
+    findings.push(warning('leases', message, 'Run this again with a larger --max-lease.'))
+  }
+  if (holders.length === 0) findings.push(fine('replicas', 'No replica holds a lease. One that is idle holds none.'))
+
+  const leases = [...new Set(holders.map(({ lease }) => lease))].sort((a, b) => a - b)
+  if (leases.length > 1 || leases.some((lease) => lease > target.maxLease)) {
+    const remedy = `Set 'maxLease' to ${leases.at(-1)} in every process, and pass it here as --max-lease.`
+    findings.push(
+      warning(
+        'leases',
+        `Leases of ${leases.join(' and ')} ms are in use, with --max-lease at ${target.maxLease}.`,
+        remedy,
+      ),
+    )
+  }
+  return findings
+}

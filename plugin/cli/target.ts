@@ -1,0 +1,44 @@
+import pg, { type Pool } from 'pg'
+import { type BusOptions, type BusSettings, busSettings } from '../bus/bus-options.js'
+import { CONNECT_WITHIN } from '../bus/pg-connection.js'
+import { ignore } from '../support/errors.js'
+import type { Arguments } from './command.js'
+
+const STATEMENT_WITHIN = 15_000
+
+export const TARGET_VALUES = ['channel', 'listener', 'max-lease']
+export const TARGET_USAGE = `  --channel NAME    default grant_cache
+  --listener URL    a direct connection, where DATABASE_URL goes through a pooler
+  --max-lease MS    the replicas' maxLease, default 2000`
+
+export interface Target extends BusSettings {
+  readonly pool: Pool
+  readonly busOptions: BusOptions
+}
+
+/** Runs `work` with the database that the environment names. */
+export async function withTarget<Result>(
+  { values }: Arguments,
+  work: (target: Target) => Promise<Result>,
+): Promise<Result> {
+  const pool = new pg.Pool({
+    connectionString: process.env.DATABASE_URL?.trim() || undefined,
+    connectionTimeoutMillis: CONNECT_WITHIN,
+    query_timeout: STATEMENT_WITHIN,
+  }).on('error', ignore)
+  const lease = values['max-lease'] === undefined ? undefined : Number(values['max-lease'])
+  const logger = { info: ignore, warn: ignore, error: ignore }
+  const busOptions = {
+    pool,
+    logger,
+    listener: values.listener,
+    channel: values.channel?.trim(),
+    maxLease: lease,
+    lease,
+  }
+  try {
+    return await work({ ...busSettings(busOptions), pool, busOptions })
+  } finally {
+    await pool.end()
+  }
+}
