@@ -1,8 +1,8 @@
 import pg, { type Pool } from 'pg'
-import { type BusOptions, type BusSettings, busSettings } from '../bus/bus-options.js'
+import { BUS_RULES, type BusOptions, type BusSettings, busSettings } from '../bus/bus-options.js'
 import { CONNECT_WITHIN } from '../bus/pg-connection.js'
-import { ignore } from '../support/errors.js'
-import type { Arguments } from './command.js'
+import { ignore, show } from '../support/errors.js'
+import { type Arguments, usageError } from './command.js'
 
 const STATEMENT_WITHIN = 15_000
 
@@ -21,12 +21,16 @@ export async function withTarget<Result>(
   { values }: Arguments,
   work: (target: Target) => Promise<Result>,
 ): Promise<Result> {
+  const given = values['max-lease']
+  const lease = given === undefined ? undefined : Number(given)
+  if (given !== undefined && !BUS_RULES.maxLease.accepts(lease)) {
+    throw usageError(`--max-lease must be ${BUS_RULES.maxLease.expected}, but got ${show(given)}.`)
+  }
   const pool = new pg.Pool({
     connectionString: process.env.DATABASE_URL?.trim() || undefined,
     connectionTimeoutMillis: CONNECT_WITHIN,
     query_timeout: STATEMENT_WITHIN,
   }).on('error', ignore)
-  const lease = values['max-lease'] === undefined ? undefined : Number(values['max-lease'])
   const logger = { info: ignore, warn: ignore, error: ignore }
   const busOptions = {
     pool,

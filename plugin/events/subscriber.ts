@@ -67,7 +67,11 @@ export class Subscriber {
     const { onMissed } = this.#options
     // One that is draining after stop() must not take events beside its successor.
     const offer = (event: OutgoingEvent): boolean => this.#listening !== listening || this.#offer(event)
-    const listening: Promise<Cancel> = (this.#listening ??= this.#feed.add({ offer, stop: () => this.stop(), onMissed }))
+    const listening: Promise<Cancel> = (this.#listening ??= this.#feed.add({
+      offer,
+      stop: () => this.stop(),
+      onMissed,
+    }))
     await listening.catch((error: unknown) => {
       if (this.#listening === listening) this.#listening = undefined
       throw error

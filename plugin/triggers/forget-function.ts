@@ -19,12 +19,13 @@ ${DECLARATIONS}
 BEGIN
   SELECT array_agg(coalesce(CASE jsonb_typeof(given)
     WHEN 'string' THEN given::text
-    WHEN 'object' THEN (SELECT jsonb_object_agg(key, value)::text FROM jsonb_each_text(given))
+    WHEN 'object' THEN (
+      SELECT jsonb_object_agg(key, value #>> '{}')::text FROM jsonb_each(given)
+      HAVING bool_and(jsonb_typeof(value) NOT IN ('array', 'object')))
   END, ''))
   INTO items
   FROM jsonb_array_elements(CASE jsonb_typeof(matches) WHEN 'array' THEN matches ELSE jsonb_build_array(matches) END) AS given;
-  IF items IS NULL OR '' = ANY (items) OR jsonb_path_exists(matches, '$.* ? (@.type() == "array" || @.type() == "object")')
-    OR topic IS NULL THEN
+  IF items IS NULL OR '' = ANY (items) OR topic IS NULL THEN
     RAISE EXCEPTION 'grant_cache_forget() takes a match such as {"accountId": 7}, or a list of them'
       USING ERRCODE = 'invalid_parameter_value';
   END IF;

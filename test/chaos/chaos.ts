@@ -5,7 +5,7 @@ import { runOnce } from '../support/find-postgres.js'
 import { Proxy } from '../support/proxy.js'
 import { until } from '../support/wait.js'
 import { FAULTS } from './faults.js'
-import { History, MEMBERS, ROLES } from './history.js'
+import { History, MEMBERS, ROLES, WATCHED } from './history.js'
 import { ReplicaProcess } from './replica-process.js'
 
 const FLEET = ['Fastify', 'Express 5', 'Fastify', 'Express 4']
@@ -58,6 +58,7 @@ export class Chaos {
           await fault(this, random.pick(replicas))
           this.faults[name] = (this.faults[name] ?? 0) + 1
           await this.#allCaching()
+          await this.#readWatchers()
         }
         this.heap.push((await until(() => replicas[0]!.ask('/heap'))).bytes)
       }
@@ -88,6 +89,18 @@ export class Chaos {
 
   #allCaching() {
     return Promise.all(this.replicas.map((replica) => replica.untilCaching()))
+  }
+
+  /** A watcher has two leases to hear of a revocation, so what it holds counts as a read begun that long ago. */
+  async #readWatchers() {
+    for (const replica of this.replicas) {
+      const [beganAt, watched] = (await until(async () => {
+        const [askedAt, told] = [performance.now(), await replica.ask('/watched')]
+        // One that was told of a failure must recover by itself.
+        return told?.filter(Boolean).length === WATCHED && ([askedAt - 2 * this.lease, told] as const)
+      })) as [number, any[]]
+      watched.forEach((grants, id) => this.history.read(beganAt, id, grants))
+    }
   }
 
   async #readOnce(replica: ReplicaProcess, id: number) {

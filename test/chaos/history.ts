@@ -1,4 +1,5 @@
 export const MEMBERS = 200
+export const WATCHED = 50
 export const ROLES = 10
 export const roleOf = (member: number) => member % ROLES
 

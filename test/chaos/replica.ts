@@ -1,7 +1,9 @@
 // One process of the chaos run. A member's grants are two counters that only ever rise.
 import pg from 'pg'
+import { PostgresRememberStore } from '../../plugin/core.js'
 import { FRAMEWORKS } from '../support/apps.js'
 import { settledHeap } from '../support/heap.js'
+import { WATCHED } from './history.js'
 
 const { FRAMEWORK, POOL, LISTENER, LEASE } = process.env
 const POOL_SIZE = 6
@@ -29,14 +31,20 @@ const options = {
   ttl: 3_600_000,
   tags: ['roleId'],
   subject: ({ headers }) => ({ tenantId: 'acme', accountId: headers['x-account'] }),
-  async load({ accountId }, { db, tag }) {
-    const sql =
-      'SELECT role_id, m.version AS member, r.version AS role FROM members m JOIN roles r ON r.id = role_id WHERE m.id = $1'
-    const [{ role_id: roleId, member, role }] = (await db.query(sql, [accountId])).rows
-    tag({ roleId })
-    return { member, role }
+  async loadMany(keys, { db, tag }) {
+    const { rows } = await db.query(
+      `SELECT role_id, m.version AS member, r.version AS role
+       FROM unnest($1::int[]) WITH ORDINALITY AS wanted (id, n) JOIN members m USING (id) JOIN roles r ON r.id = role_id ORDER BY n`,
+      [keys.map(({ accountId }) => accountId)],
+    )
+    return rows.map(({ role_id: roleId, member, role }, at) => (tag(at, { roleId }), { member, role }))
   },
+  remember: new PostgresRememberStore({ pool }),
+  rememberEvery: 1000,
 }
+
+/** What the watcher of each of the first members was last told. */
+const watched: unknown[] = []
 
 const app = await FRAMEWORKS[FRAMEWORK!](options, {
   '/read': { handle: (request, response) => response.json(request.grants) },
@@ -63,8 +71,11 @@ const app = await FRAMEWORKS[FRAMEWORK!](options, {
     handle: (_request, response) =>
       response.json({ ...app.bus.status, hits: app.grants.stats().hits, borrowed: pool.totalCount - pool.idleCount }),
   },
+  '/watched': { handle: (_request, response) => response.json(watched) },
   '/heap': { handle: async (_request, response) => response.json({ bytes: await settledHeap() }) },
 })
+for (let id = 0; id < WATCHED; id++)
+  app.grants.watch({ tenantId: 'acme', accountId: String(id) }, (grants) => (watched[id] = grants))
 if (process.env.SKIP_SETTLING) app.bus.settle = async () => {}
 console.log(app.url)
 process.once('SIGTERM', () => void app.close().then(() => pool.end()))

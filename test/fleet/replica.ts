@@ -5,11 +5,31 @@ import { bob, SET_ROLE } from '../support/roles.js'
 
 const { FRAMEWORK, POOL, LISTENER, CHANNEL, SKIP_SETTLING } = process.env
 const pool = new pg.Pool({ connectionString: POOL })
+const closers: (() => unknown)[] = [() => pool.end()]
+const libraries = {}
+async function library(name: string) {
+  const { LIBRARIES } = await import('../support/libraries.js')
+  return (libraries[name] ??= LIBRARIES[name]({ url: POOL, pool: () => pool, defer: (close) => closers.push(close) }))
+}
+
 const app = await FRAMEWORKS[FRAMEWORK!](
   { ...MIDDLEWARE, pool, listener: LISTENER, channel: CHANNEL, lease: 1000 },
   {
     '/role': { handle: (request, response) => response.json(request.grants) },
     '/hits': { handle: (_request, response) => response.json({ hits: app.grants.stats().hits }) },
+    '/promote-through-library': {
+      async handle(request, response) {
+        const { transaction, run } = await library(request.query.library)
+        await transaction(async (tx) => {
+          await run(
+            tx,
+            `UPDATE memberships SET role_id = ${pg.escapeLiteral(request.query.role)} WHERE account_id = 'bob'`,
+          )
+          await request.forgetGrants(bob, { tx })
+        })
+        response.json({})
+      },
+    },
     '/promote': {
       transaction: true,
       async handle(request, response) {
@@ -22,4 +42,4 @@ const app = await FRAMEWORKS[FRAMEWORK!](
 )
 if (SKIP_SETTLING) app.bus.settle = async () => {}
 console.log(app.url)
-process.once('SIGTERM', () => void app.close().then(() => pool.end()))
+process.once('SIGTERM', () => void app.close().then(() => Promise.all(closers.map((close) => close()))))

@@ -1,5 +1,6 @@
 import t from 'tap'
 import { ask } from '../support/apps.js'
+import { LIBRARIES, needsLibrary } from '../support/libraries.js'
 import { startServer } from '../support/process.js'
 import { ann, bob } from '../support/roles.js'
 import { until } from '../support/wait.js'
@@ -26,9 +27,9 @@ async function fleet(t, frameworks: string[], env = {}) {
 
   let changes = 0
   /** Returns how many replicas answered with an older role. Each read also refills its replica. */
-  async function changeThenRead() {
+  async function changeThenRead(path = '/promote?') {
     const role = `role-${++changes}`
-    const { status } = await ask(`${replicas[changes % 2]!.url}/promote?role=${role}`, ann, { method: 'POST' })
+    const { status } = await ask(`${replicas[changes % 2]!.url}${path}role=${role}`, ann, { method: 'POST' })
     if (status !== 200) throw new Error(`The change was answered with ${status}`)
     return (await roles()).filter((seen) => seen !== role).length
   }
@@ -40,7 +41,7 @@ async function fleet(t, frameworks: string[], env = {}) {
   return { w, late, replicas, roles, changeThenRead, caching }
 }
 
-t.jobs = 3
+t.jobs = 4
 
 for (const frameworks of [
   ['Fastify', 'Fastify', 'Fastify'],
@@ -55,6 +56,20 @@ for (const frameworks of [
     t.equal(stale, 0)
   })
 }
+
+t.test("no read is stale after role changes on another library's transaction", async (t) => {
+  const { changeThenRead, caching } = await fleet(t, ['Fastify', 'Express 5', 'Fastify'])
+  const changes = Number(process.env.LIBRARY_CHANGES ?? 150)
+  await caching()
+  for (const name of Object.keys(LIBRARIES)) {
+    await t.test(`${name}, ${changes} changes`, needsLibrary(name), async (t) => {
+      let stale = 0
+      for (let change = 0; change < changes; change++)
+        stale += await changeThenRead(`/promote-through-library?library=${name}&`)
+      t.equal(stale, 0)
+    })
+  }
+})
 
 t.test('with settling bypassed, the same fleet does serve stale reads', async (t) => {
   const { changeThenRead, caching } = await fleet(t, ['Fastify', 'Fastify', 'Fastify'], { SKIP_SETTLING: '1' })

@@ -21,6 +21,8 @@ const ACTIONS: Record<string, [number, Action]> = {
     (sim, node) =>
       node.revoke(aChange(sim), { settles: sim.random.chance(0.85), fromLaterRelease: sim.random.chance(0.05) }),
   ],
+  watches: [2, (sim, node) => node.watch(sim.random.pick(SUBJECTS))],
+  'stops watching': [0.3, (_sim, node) => node.watched.shift()?.stop()],
   pauses: [3, (sim, node) => node.machine.pause(aWhile(sim))],
   'has its wall clock stepped': [2, (sim, node) => node.machine.stepWallClock(sim.random.pick([-5, 5]) * aWhile(sim))],
   'gets another latency': [1, ({ random, lease }, node) => (node.slowness = random.pick([0.2, 2, lease / 3]))],

@@ -9,6 +9,8 @@ import { Topics } from '../../plugin/bus/topics.js'
 import { Flights } from '../../plugin/cache/flights.js'
 import { Load } from '../../plugin/cache/load.js'
 import { RecentWithdrawals } from '../../plugin/cache/recent-withdrawals.js'
+import { Reader } from '../../plugin/keyed/reader.js'
+import { Watchers } from '../../plugin/keyed/watchers.js'
 
 /** Replaces a method or getter. The replacement gets the object, the original bound to it, and the arguments. */
 type Patch = (owner: object, name: string, replacement: (self, original, ...args) => unknown) => void
@@ -99,6 +101,12 @@ export const DEFEATS: Record<string, (patch: Patch) => void> = {
     patch(RecentWithdrawals.prototype, 'touched', () => false),
   'joining a running load counts as memory': (patch) =>
     patch(Flights.prototype, 'add', (_, original, flight) => original({ ...flight, ticket: Infinity })),
+  'a withdrawal wakes its watchers': (patch) => patch(Watchers.prototype, 'withdraw', () => {}),
+  "a watcher's reload is checked against what overtook it": (patch) =>
+    patch(Reader.prototype, 'lookUp', async (self, original, ...args) => ({
+      ...(await original(...args)),
+      mark: self.memory.recent.mark,
+    })),
   'a tag that the loader left out matches every value': (patch) =>
     patch(Load.prototype, 'tags', (_, original) => [original()[0] ?? []]),
 }

@@ -26,6 +26,8 @@ export const randomTraits = ({ random, lease }: Simulation) => ({
   lease: random.pick([lease, lease, lease / 2]),
   maxEntries: random.pick([2, 100, 100]),
   coalesce: random.chance(0.7),
+  batches: random.chance(0.4),
+  remembers: random.chance(0.4),
 })
 
 /** One process: the real Bus and Keyed, on a fake clock and a fake connection. */
@@ -34,6 +36,8 @@ export class Node {
   readonly bus: Bus
   readonly cache: Keyed<any, any, any>
   readonly pooled: boolean
+  /** What each watcher was last told. */
+  readonly watched: { answer?; stop: () => void }[] = []
   session: Session | undefined
   closed = false
   slowness: number
@@ -72,7 +76,10 @@ export class Node {
       loadTimeout: 1e9,
       maxEntries: traits.maxEntries,
       coalesce: traits.coalesce,
-      load: (subject, { tag }) => this.#load([subject], (_at, tags) => tag(tags)).then(([answer]) => answer),
+      ...(traits.batches
+        ? { loadMany: (subjects, { tag }) => this.#load(subjects, tag) }
+        : { load: (subject, { tag }) => this.#load([subject], (_at, tags) => tag(tags)).then(([answer]) => answer) }),
+      ...(traits.remembers && { remember: sim.remembered, rememberEvery: 2 * lease }),
     })
     if (traits.listens) void this.bus.start()
   }
@@ -97,6 +104,19 @@ export class Node {
         (answer) => this.sim.check(this, subject, answer, owed),
         (error) => error === LOAD_FAILURE || this.sim.violate(`${this.name} threw ${error}`),
       )
+    })
+  }
+
+  watch(subject: Subject) {
+    this.machine.soon(0, () => {
+      const owed = this.sim.ledger.owed()
+      const watcher: Node['watched'][number] = {
+        stop: this.cache.watch(subject, (answer) => {
+          watcher.answer = answer
+          if (answer) this.sim.check(this, subject, answer, owed)
+        }),
+      }
+      this.watched.push(watcher)
     })
   }
 

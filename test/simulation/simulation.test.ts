@@ -22,6 +22,6 @@ for (const [rule, defeat] of Object.entries(DEFEATS)) {
   t.test(`a stale read is found without the rule that ${rule}`, async (t) => {
     defeat(patcher(t))
     const { failure } = await search(1, 5000)
-    t.match(failure?.violation, /broke the (settled|bounded) promise/, `seed ${failure?.seed}`)
+    t.match(failure?.violation, /broke the (settled|bounded|watcher's) promise/, `seed ${failure?.seed}`)
   })
 }

@@ -9,6 +9,13 @@ const STEPS = 40
 const IDLE_PERIOD = 75_000
 const RECOVERY_WITHIN = 60_000
 
+function rememberStore() {
+  const keys = new Set<string>()
+  const nothing = async () => {}
+  const append = async (_topic, used) => used.forEach((key) => keys.add(key))
+  return { start: nothing, clear: nothing, close: nothing, append, load: async () => [...keys] }
+}
+
 /** One schedule of work and faults, which its seed determines whole. */
 export class Simulation {
   readonly time = new Timeline()
@@ -16,6 +23,7 @@ export class Simulation {
   readonly nodes: Node[] = []
   readonly violations: string[] = []
   readonly history: string[] = []
+  readonly remembered = rememberStore()
   readonly random: Random
   readonly lease: number
   readonly ledger: Ledger
@@ -46,6 +54,7 @@ export class Simulation {
       await time.advance(idles ? IDLE_PERIOD : random.upTo(random.pick([0, 1, 5, lease / 10, lease / 2])))
     }
     await this.#recover()
+    await this.#checkWatchers()
     return this
   }
 
@@ -77,6 +86,19 @@ export class Simulation {
   violate(violation: string) {
     this.trace(`VIOLATION: ${violation}`)
     this.violations.push(violation)
+  }
+
+  /** With no more writes, every watcher must come to hold the newest answer, whatever its connection does. */
+  async #checkWatchers() {
+    const behind = () =>
+      this.nodes.find(
+        ({ closed, machine, watched }) =>
+          !closed &&
+          !machine.dead &&
+          watched.some(({ answer }) => !answer || this.ledger.broken(answer, { newest: Infinity })),
+      )
+    for (let leases = 0; behind() && leases < 10; leases++) await this.time.advance(this.lease)
+    if (behind()) this.violate(`${behind()!.name} broke the watcher's promise`)
   }
 
   /** Every process that can hear Postgres must come to answer from memory again, by itself. */

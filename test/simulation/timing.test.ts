@@ -17,7 +17,16 @@ async function healthy(count: number) {
     sent.push(...notifications.map(({ payload }) => ({ kind: JSON.parse(payload).kind, at: sim.time.now })))
     commit(notifications, pid)
   }
-  const traits = { pooled: false, listens: true, slowness: 1, lease: LEASE, coalesce: true, maxEntries: 100 }
+  const traits = {
+    pooled: false,
+    listens: true,
+    slowness: 1,
+    lease: LEASE,
+    coalesce: true,
+    maxEntries: 100,
+    batches: false,
+    remembers: false,
+  }
   for (let at = 0; at < count; at++) sim.nodes.push(new Node(sim, `node ${at}`, traits))
   await sim.time.advance(2 * LEASE)
   const timeToSettle = async (node: Node) => {

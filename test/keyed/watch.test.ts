@@ -1,0 +1,179 @@
+import { once } from 'node:events'
+import websocket from '@fastify/websocket'
+import Fastify from 'fastify'
+import t from 'tap'
+import WebSocket from 'ws'
+import { grantCache } from '../../plugin/index.js'
+import { MIDDLEWARE, onEveryFramework, serve } from '../support/apps.js'
+import { localCache, manualLoader } from '../support/local.js'
+import { ann, as, bob, loadGrants } from '../support/roles.js'
+import { until } from '../support/wait.js'
+import { held, world } from '../support/world.js'
+
+t.jobs = 4
+
+/** Starts a watcher, and waits for its first call. */
+async function watching(cache, key, options?) {
+  const calls: any[] = []
+  const stop = cache.watch(key, (value, error) => calls.push(error ?? value), options)
+  await until(() => calls.length > 0)
+  return { calls, stop, toldRole: (role) => until(() => calls.at(-1)?.role === role) }
+}
+
+t.test('a watcher gets fresh grants after a forget of any part or tag, a clear or a reconnect', async (t) => {
+  const w = await world(t)
+  const writer = await w.replica()
+  // A lease this long never lapses, so nothing but a withdrawal can wake the watcher.
+  const { bus, grants } = await w.replica({ lease: 60_000 }, { maxEntries: 1, ttl: Infinity })
+  const { calls, toldRole } = await watching(grants, bob)
+  const causes = [
+    () => writer.grants.forget(w.db, { accountId: 'BOB' }),
+    () => writer.grants.forget(w.db, { tenantId: 'acme' }),
+    () => writer.grants.forget(w.db, { roleId: 'role-1' }),
+    () => writer.grants.clear(w.db),
+    () => w.db.query('SELECT pg_terminate_backend($1)', [bus.status.backendPid]),
+  ]
+  for (const [at, cause] of causes.entries()) {
+    await held(grants, ann)
+    await w.setRole(w.db, bob, `role-${at}`)
+    await cause()
+    await toldRole(`role-${at}`)
+  }
+  t.equal(calls.length, causes.length + 1, 'once each, though its entry had been evicted')
+})
+
+t.test('it fires at expireAt and at the ttl', async (t) => {
+  const endsAt = Date.now() + 100
+  const temporary = localCache({
+    ttl: Infinity,
+    load: (_key, { expireAt }) => (Date.now() < endsAt ? (expireAt(endsAt), { role: 'admin' }) : { role: 'none' }),
+  })
+  await (await watching(temporary, bob)).toldRole('none')
+  let role = 0
+  await t.resolves((await watching(localCache({ ttl: 20, load: () => ({ role: ++role }) }), bob)).toldRole(3))
+})
+
+t.test('bursts collapse, and the last call has the newest answer', async (t) => {
+  const { calls, load } = manualLoader()
+  const cache = localCache({ load })
+  const told: string[] = []
+  cache.watch(bob, (value) => told.push(value))
+  await until(() => calls[0])
+  for (let burst = 0; burst < 100; burst++) cache.drop(bob)
+  calls[0]!.resolve('overtaken')
+  ;(await until(() => calls[1])).resolve('newest')
+  await until(() => told.includes('newest'))
+  await new Promise(setImmediate)
+  t.same([told, calls.length], [['overtaken', 'newest'], 2])
+})
+
+t.test('a failed or hanging reload is told, and tried again', async (t) => {
+  const w = await world(t)
+  let load: any = loadGrants
+  const { bus, grants } = await w.replica({}, { load: (...args) => load(...args), loadTimeout: 1000 })
+  const { calls, toldRole } = await watching(grants, bob)
+  for (const [broken, message] of [
+    [() => Promise.reject(new Error('down')), /down/],
+    [() => new Promise(() => {}), /1000 ms/],
+  ] as const) {
+    load = broken
+    grants.drop(bob)
+    t.match(await until(() => calls.at(-1) instanceof Error && calls.at(-1)), { message })
+    load = loadGrants
+    await toldRole('reader')
+  }
+  await bus.close()
+  await until(() => calls.at(-1).code === 'GRANT_CACHE_NOT_LISTENING')
+})
+
+t.test('a signal or the returned function ends it, and leaves the other watchers', async (t) => {
+  const cache = localCache({ load: () => 'grants' })
+  const controller = new AbortController()
+  const [aborted, stopped, kept] = [
+    await watching(cache, bob, { signal: controller.signal }),
+    await watching(cache, bob),
+    await watching(cache, bob),
+  ]
+  cache.drop(bob)
+  controller.abort()
+  stopped.stop()
+  await until(() => kept.calls.length === 2)
+  t.same([aborted.calls.length, stopped.calls.length], [1, 1])
+  t.throws(() => localCache().watch(bob, () => {}), /No loader/)
+})
+
+t.test('with 10,000 watchers, one account reloads one key, and a reconnect leaves the pool room', async (t) => {
+  const w = await world(t)
+  const { bus, grants, pool } = await w.replica({ lease: 60_000 }, { ttl: Infinity })
+  await w.db.query(
+    "INSERT INTO memberships SELECT 'big', n, 'reader' FROM generate_series(1, 10000) n; ANALYZE memberships",
+  )
+  let [calls, mostBorrowed] = [0, 0]
+  pool.on('acquire', () => (mostBorrowed = Math.max(mostBorrowed, pool.totalCount - pool.idleCount)))
+  for (let id = 1; id <= 10_000; id++) grants.watch({ tenantId: 'big', accountId: String(id) }, () => calls++)
+  await until(() => calls === 10_000, 120_000)
+  await grants.forget(w.db, { accountId: 7 })
+  await until(() => calls > 10_000)
+  await w.drain(bus)
+  t.same([calls, grants.stats().loads.count], [10_001, 10_001])
+
+  await w.db.query('SELECT pg_terminate_backend($1)', [bus.status.backendPid])
+  await until(() => calls >= 20_001, 120_000)
+  t.ok(mostBorrowed <= 3, `${mostBorrowed} of 10 clients: two loads and a probe`)
+})
+
+for (const order of ['before', 'after']) {
+  t.test(`a WebSocket is closed when its permission goes, with @fastify/websocket registered ${order}`, async (t) => {
+    const w = await world(t)
+    const proxy = await w.proxy()
+    const writer = await w.replica()
+    const app = Fastify()
+    w.defer(() => app.close())
+    if (order === 'before') await app.register(websocket)
+    await app.register(grantCache, { ...MIDDLEWARE, ...w.busOptions({ listener: proxy.url }), ttl: Infinity } as any)
+    if (order === 'after') await app.register(websocket)
+    app.get('/live', { websocket: true, preHandler: app.requireGrants('note.read') }, (socket, request) => {
+      request.closeWhenRevoked(socket, 'note.read')
+      socket.on('message', () => socket.send(request.grants!.permissions.join()))
+    })
+    const url = `${(await app.listen({ host: '127.0.0.1', port: 0 })).replace('http', 'ws')}/live`
+    const [bobs, anns] = [bob, ann].map((who) => new WebSocket(url, { headers: as(who) })) as [WebSocket, WebSocket]
+    await Promise.all([once(bobs, 'open'), once(anns, 'open')])
+    const change = (who, role) => w.setRole(w.db, who, role).then(() => writer.grants.forget(writer.pool, who))
+    const echo = async (socket) => (socket.send('?'), String((await once(socket, 'message'))[0]))
+
+    await change(bob, 'admin')
+    t.equal(await echo(bobs), 'note.read', 'a change that keeps the permission leaves it open')
+    t.equal((await Promise.all([once(bobs, 'close'), change(bob, 'suspended')]))[0][0], 1008)
+    t.match(await echo(anns), 'note.read')
+    proxy.blackHole()
+    t.equal(
+      (await Promise.all([once(anns, 'close'), change(ann, 'suspended')]))[0][0],
+      1008,
+      'also with a black-holed listener',
+    )
+    proxy.cut()
+  })
+}
+
+onEveryFramework(
+  t,
+  'an event stream ends when its permission goes, and a later write is harmless',
+  async (t, start) => {
+    const w = await world(t)
+    const writer = await w.replica()
+    let stream
+    const handle = (request, response) => {
+      stream = response.takeOver()
+      stream.writeHead(200, { 'content-type': 'text/event-stream' }).write('data: hello\n\n')
+      request.closeWhenRevoked(stream, async ({ role }) => role === 'reader')
+      const end = stream.end.bind(stream)
+      stream.end = () => end().write('data: secret\n\n')
+    }
+    const app = await serve(w, start, { '/': { guard: 'note.read', handle } })
+    const body = (await fetch(app.url, { headers: as(bob) })).text()
+    await w.setRole(w.db, bob, 'admin')
+    await writer.grants.forget(w.db, bob)
+    t.equal(await body, 'data: hello\n\n')
+  },
+)
