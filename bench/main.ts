@@ -1,0 +1,24 @@
+// npm run bench -- [suite...]. With BENCH_SMOKE=1 it only checks that each one runs.
+import { cpus } from 'node:os'
+import { newPool } from './harness.js'
+import { cold, restart } from './suites/cold.js'
+import { fleet } from './suites/fleet.js'
+import { forget } from './suites/forget.js'
+import { hit } from './suites/hit.js'
+import { reach } from './suites/reach.js'
+import { revoke } from './suites/revoke.js'
+import { churn, express, fastify } from './suites/route.js'
+import { staleness } from './suites/staleness.js'
+import { triggers } from './suites/triggers.js'
+
+const SUITES = { hit, fastify, express, churn, cold, restart, forget, triggers, reach, revoke, fleet, staleness }
+
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SUITES)
+const unknown = chosen.find((name) => !Object.hasOwn(SUITES, name))
+if (unknown) throw new Error(`There is no suite '${unknown}'. Choose from: ${Object.keys(SUITES).join(', ')}.`)
+
+const db = newPool()
+const { rows } = await db.query("SELECT current_setting('server_version') AS version, current_setting('fsync') AS fsync")
+console.log(`Node ${process.versions.node}, Postgres ${rows[0].version} with fsync ${rows[0].fsync}, ${cpus().length} × ${cpus()[0]?.model}`)
+for (const name of chosen) await SUITES[name](db)
+await db.end()
