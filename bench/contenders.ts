@@ -45,7 +45,10 @@ export const CONTENDERS: Record<string, (setting: Setting) => Promise<Contender>
       ignoreFetchAbort: true,
       fetchMethod: (_key, _stale, { context }) => read(context),
     })
-    const listener = (createSubscriber.default ?? createSubscriber)({ connectionString: postgresUrl }, { retryTimeout: Infinity })
+    const listener = (createSubscriber.default ?? createSubscriber)(
+      { connectionString: postgresUrl },
+      { retryTimeout: Infinity },
+    )
     listener.events.on('error', ignore)
     listener.notifications.on('lru', (key) => cache.delete(key))
     await listener.connect()
@@ -82,7 +85,9 @@ export const CONTENDERS: Record<string, (setting: Setting) => Promise<Contender>
   async 'layered-loader'({ read, redisUrl }) {
     const { createNotificationPair, Loader } = await import('layered-loader')
     const redis = redisUrl && redisConnection(redisUrl)
-    const pair = redis ? createNotificationPair<any>({ channel: 'layered', consumerRedis: redis, publisherRedis: redis }) : undefined
+    const pair = redis
+      ? createNotificationPair<any>({ channel: 'layered', consumerRedis: redis, publisherRedis: redis })
+      : undefined
     const loader = new Loader<any, any>({
       inMemoryCache: { cacheType: 'lru-map', ttlInMsecs: TTL, maxItems: MOST },
       cacheKeyFromLoadParamsResolver: keyOf,
@@ -96,5 +101,7 @@ export const CONTENDERS: Record<string, (setting: Setting) => Promise<Contender>
 }
 
 /** layered-loader needs Node 22. */
-export const NAMES = Object.keys(CONTENDERS).filter((name) => name !== 'layered-loader' || parseInt(process.versions.node) >= 22)
+export const NAMES = Object.keys(CONTENDERS).filter(
+  (name) => name !== 'layered-loader' || parseInt(process.versions.node) >= 22,
+)
 export const PEERS = NAMES.slice(1)

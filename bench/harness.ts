@@ -10,9 +10,15 @@ export const newPool = (max = 10) => new pg.Pool({ connectionString: DATABASE_UR
 
 /** A process of its own for each contender, so that none shares a heap, compiled code or async hooks. */
 export async function startWorker(name: string, settings: object) {
-  const child = fork(new URL(`workers/${name}.ts`, import.meta.url), [JSON.stringify(settings)], { execArgv: ['--import', 'tsx', '--max-old-space-size=4096'] })
+  const child = fork(new URL(`workers/${name}.ts`, import.meta.url), [JSON.stringify(settings)], {
+    execArgv: ['--import', 'tsx', '--max-old-space-size=4096'],
+  })
   const exited = once(child, 'exit')
-  const reply = () => Promise.race([once(child, 'message').then(([message]) => message), exited.then(() => Promise.reject(new Error(`Worker ${name} ended`)))])
+  const reply = () =>
+    Promise.race([
+      once(child, 'message').then(([message]) => message),
+      exited.then(() => Promise.reject(new Error(`Worker ${name} ended`))),
+    ])
   return {
     ready: await reply(),
     ask: (method: string, ...args: unknown[]) => (child.send({ method, args }), reply()),
@@ -22,7 +28,11 @@ export async function startWorker(name: string, settings: object) {
 
 /** A worker's side of `startWorker`. */
 export function answer(methods: Record<string, (...args) => unknown>, ready: unknown = {}) {
-  process.on('message', ({ method, args }: any) => void Promise.resolve(methods[method]!(...args)).then((result) => process.send!(result ?? {})))
+  process.on(
+    'message',
+    ({ method, args }: any) =>
+      void Promise.resolve(methods[method]!(...args)).then((result) => process.send!(result ?? {})),
+  )
   process.on('disconnect', () => process.exit())
   process.send!(ready)
 }
@@ -48,7 +58,8 @@ export async function timed(work: () => unknown) {
   return performance.now() - startedAt
 }
 
-export const quantile = (values: number[], share: number) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))]!
+export const quantile = (values: number[], share: number) =>
+  values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))]!
 export const median = (values: number[]) => quantile(values, 0.5)
 export const figure = (value: number) => value.toLocaleString('en', { maximumSignificantDigits: 3 })
 
@@ -60,6 +71,7 @@ export function ratio(values: number[], baseline: number[]) {
 }
 
 export function table(title: string, header: string[], rows: unknown[][]) {
-  const line = (cells: unknown[]) => `| ${cells.map((cell) => (typeof cell === 'number' ? figure(cell) : cell)).join(' | ')} |`
+  const line = (cells: unknown[]) =>
+    `| ${cells.map((cell) => (typeof cell === 'number' ? figure(cell) : cell)).join(' | ')} |`
   console.log([`\n### ${title}\n`, line(header), line(header.map(() => '---')), ...rows.map(line)].join('\n'))
 }

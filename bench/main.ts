@@ -18,7 +18,11 @@ const unknown = chosen.find((name) => !Object.hasOwn(SUITES, name))
 if (unknown) throw new Error(`There is no suite '${unknown}'. Choose from: ${Object.keys(SUITES).join(', ')}.`)
 
 const db = newPool()
-const { rows } = await db.query("SELECT current_setting('server_version') AS version, current_setting('fsync') AS fsync")
-console.log(`Node ${process.versions.node}, Postgres ${rows[0].version} with fsync ${rows[0].fsync}, ${cpus().length} × ${cpus()[0]?.model}`)
+const { rows } = await db.query(
+  "SELECT current_setting('server_version') AS version, current_setting('fsync') AS fsync",
+)
+console.log(
+  `Node ${process.versions.node}, Postgres ${rows[0].version} with fsync ${rows[0].fsync}, ${cpus().length} × ${cpus()[0]?.model}`,
+)
 for (const name of chosen) await SUITES[name](db)
 await db.end()

@@ -12,7 +12,14 @@ export interface Workload {
   tenantsEach: number
 }
 
-export const USUAL: Workload = { subjects: 10_000, permissions: 40, ids: 'uuid', traffic: 'uniform', roles: 300, tenantsEach: 1 }
+export const USUAL: Workload = {
+  subjects: 10_000,
+  permissions: 40,
+  ids: 'uuid',
+  traffic: 'uniform',
+  roles: 300,
+  tenantsEach: 1,
+}
 
 export const describe = ({ subjects, permissions, ids, traffic, roles, tenantsEach }: Workload) =>
   [
@@ -25,28 +32,39 @@ export const describe = ({ subjects, permissions, ids, traffic, roles, tenantsEa
     .filter(Boolean)
     .join(', ')
 
-const uuid = (text: string) => createHash('md5').update(text).digest('hex').replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
+const uuid = (text: string) =>
+  createHash('md5')
+    .update(text)
+    .digest('hex')
+    .replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
 
 export function subjectAt({ ids, tenantsEach }: Workload, at: number) {
   const [tenant, account] = [at % 100, Math.floor(at / tenantsEach)]
-  return ids === 'uuid' ? { tenantId: uuid(`t${tenant}`), accountId: uuid(`a${account}`) } : { tenantId: String(tenant), accountId: String(account) }
+  return ids === 'uuid'
+    ? { tenantId: uuid(`t${tenant}`), accountId: uuid(`a${account}`) }
+    : { tenantId: String(tenant), accountId: String(account) }
 }
 
 export const permissionsOf = ({ permissions }: Workload, role: number) =>
-  Array.from({ length: permissions }, (_, n) => (n === permissions >> 1 ? 'note.read' : `resource${(role * 7 + n) % 997}.action${role % 11}`))
+  Array.from({ length: permissions }, (_, n) =>
+    n === permissions >> 1 ? 'note.read' : `resource${(role * 7 + n) % 997}.action${role % 11}`,
+  )
 
 /** Subjects in the order that requests come. Skewed is close to Zipf's law. */
 export function traffic(workload: Workload, count: number) {
   const random = new Random(1)
   const { subjects } = workload
-  const pick = () => Math.floor(workload.traffic === 'uniform' ? random.upTo(subjects) : (subjects + 1) ** random.next() - 1)
+  const pick = () =>
+    Math.floor(workload.traffic === 'uniform' ? random.upTo(subjects) : (subjects + 1) ** random.next() - 1)
   return Array.from({ length: count }, () => subjectAt(workload, pick()))
 }
 
 export async function createTables(db, workload: Workload) {
   const type = workload.ids === 'uuid' ? 'uuid' : 'bigint'
   const subjects = Array.from({ length: workload.subjects }, (_, at) => subjectAt(workload, at))
-  const grants = Array.from({ length: workload.roles }, (_, role) => permissionsOf(workload, role).map((name) => [role, name])).flat()
+  const grants = Array.from({ length: workload.roles }, (_, role) =>
+    permissionsOf(workload, role).map((name) => [role, name]),
+  ).flat()
   await db.query(`DROP TABLE IF EXISTS memberships, role_permissions, grant_cache_keys;
     CREATE TABLE memberships (tenant_id ${type}, account_id ${type}, role_id int, last_seen int, PRIMARY KEY (tenant_id, account_id));
     CREATE TABLE role_permissions (role_id int, permission text, PRIMARY KEY (role_id, permission))`)
@@ -54,7 +72,10 @@ export async function createTables(db, workload: Workload) {
     `INSERT INTO memberships SELECT t, a, (n - 1) % $3 FROM unnest($1::${type}[], $2::${type}[]) WITH ORDINALITY AS s (t, a, n)`,
     [subjects.map(({ tenantId }) => tenantId), subjects.map(({ accountId }) => accountId), workload.roles],
   )
-  await db.query('INSERT INTO role_permissions SELECT * FROM unnest($1::int[], $2::text[])', [grants.map(([role]) => role), grants.map(([, name]) => name)])
+  await db.query('INSERT INTO role_permissions SELECT * FROM unnest($1::int[], $2::text[])', [
+    grants.map(([role]) => role),
+    grants.map(([, name]) => name),
+  ])
   await db.query('VACUUM ANALYZE memberships, role_permissions')
   return subjects
 }
@@ -62,7 +83,14 @@ export async function createTables(db, workload: Workload) {
 const GRANTS = `role_id AS "roleId", to_json(array(SELECT permission FROM role_permissions p WHERE p.role_id = m.role_id)) AS permissions`
 
 export async function readOne(db, { tenantId, accountId }) {
-  return (await db.query(`SELECT ${GRANTS} FROM memberships m WHERE tenant_id = $1 AND account_id = $2`, [tenantId, accountId])).rows[0] ?? null
+  return (
+    (
+      await db.query(`SELECT ${GRANTS} FROM memberships m WHERE tenant_id = $1 AND account_id = $2`, [
+        tenantId,
+        accountId,
+      ])
+    ).rows[0] ?? null
+  )
 }
 
 /** For uuid ids. */
@@ -75,7 +103,8 @@ export async function readMany(db, keys) {
   return rows.map((row) => (row.roleId === null ? null : row))
 }
 
-export const CHANGE_ROLE = 'UPDATE memberships SET role_id = (role_id + 1) % 300 WHERE tenant_id = $1 AND account_id = $2'
+export const CHANGE_ROLE =
+  'UPDATE memberships SET role_id = (role_id + 1) % 300 WHERE tenant_id = $1 AND account_id = $2'
 
 /** The cache's options for a function that reads one subject. */
 export const grantOptions = (read) => ({

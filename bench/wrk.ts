@@ -19,7 +19,11 @@ export async function wrk(url: string, paths: string[]) {
   try {
     writeFileSync(join(folder, 'script.lua'), SCRIPT)
     writeFileSync(join(folder, 'paths'), paths.join('\n'))
-    const { stdout } = await promisify(execFile)('wrk', ['-t1', '-c32', '-d1s', '-s', 'script.lua', url, '--', 'paths'], { cwd: folder })
+    const { stdout } = await promisify(execFile)(
+      'wrk',
+      ['-t1', '-c32', '-d1s', '-s', 'script.lua', url, '--', 'paths'],
+      { cwd: folder },
+    )
     const result = JSON.parse(stdout.trim().split('\n').at(-1)!)
     if (result.failed > 0) throw new Error(`${result.failed} requests to ${url} failed`)
     return result

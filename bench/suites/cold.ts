@@ -22,12 +22,26 @@ async function withReplica<T>(pool, options, use: (grants) => Promise<T>) {
 export async function cold(db) {
   const pool = newPool()
   const rows: unknown[][] = []
-  for (const [count, permissions] of sized([[5000, 40], [5000, 3], [50_000, 40]], [[100, 3]]) as [number, number][]) {
+  for (const [count, permissions] of sized(
+    [
+      [5000, 40],
+      [5000, 3],
+      [50_000, 40],
+    ],
+    [[100, 3]],
+  ) as [number, number][]) {
     const subjects = await createTables(db, { ...USUAL, subjects: count, permissions })
     const { load, loadMany } = await interleave(['load', 'loadMany'], count > 5000 ? 3 : 9, (name) =>
-      withReplica(pool, name === 'load' ? {} : batched, (grants) => timed(() => Promise.all(subjects.map((subject) => grants.load(subject))))),
+      withReplica(pool, name === 'load' ? {} : batched, (grants) =>
+        timed(() => Promise.all(subjects.map((subject) => grants.load(subject)))),
+      ),
     )
-    rows.push([`${count.toLocaleString('en')} × ${permissions}`, median(load!), median(loadMany!), ratio(load!, loadMany!)])
+    rows.push([
+      `${count.toLocaleString('en')} × ${permissions}`,
+      median(load!),
+      median(loadMany!),
+      ratio(load!, loadMany!),
+    ])
   }
   table('A cold start, in ms', ['subjects × permissions', 'one query each', 'loadMany', 'times as fast'], rows)
   await pool.end()
@@ -45,19 +59,30 @@ export async function restart(db) {
   /** Requests come at 1,000 a second, whether or not the earlier ones have been answered. */
   const waits = async (grants) => {
     const startedAt = performance.now()
-    await Promise.all(first.map((subject, at) => new Promise((resolve) => setTimeout(resolve, Math.max(0, startedAt + at - performance.now()))).then(() => grants.load(subject))))
+    await Promise.all(
+      first.map((subject, at) =>
+        new Promise((resolve) => setTimeout(resolve, Math.max(0, startedAt + at - performance.now()))).then(() =>
+          grants.load(subject),
+        ),
+      ),
+    )
     return first.length - grants.stats().hits
   }
   const runs = {
     'without remember': () => withReplica(pool, batched, waits),
     'remember, serving at once': () => withReplica(pool, remembering(), waits),
-    'remember, after `warmed`': () => withReplica(pool, remembering(), (grants) => grants.warmed.then(() => waits(grants))),
+    'remember, after `warmed`': () =>
+      withReplica(pool, remembering(), (grants) => grants.warmed.then(() => waits(grants))),
   }
   const results = await interleave<number>(Object.keys(runs), 3, (name) => runs[name]())
   table(
     "A restarted replica's first 5,000 requests",
     ['replica', 'waited for a load', 'share'],
-    Object.entries(results).map(([name, counts]) => [name, median(counts), ratio(counts, results['without remember']!)]),
+    Object.entries(results).map(([name, counts]) => [
+      name,
+      median(counts),
+      ratio(counts, results['without remember']!),
+    ]),
   )
   await pool.end()
 }

@@ -12,7 +12,10 @@ export async function forget() {
     cache.serveLocally()
     const fill = async (count: number) => {
       for (let at = 0; at < count; at++) {
-        await cache.load(subjectAt(USUAL, at), (_key, { tag }) => (tag({ roleId: Math.floor(at / MEMBERS_A_ROLE) }), permissionsOf(USUAL, at % 300)))
+        await cache.load(
+          subjectAt(USUAL, at),
+          (_key, { tag }) => (tag({ roleId: Math.floor(at / MEMBERS_A_ROLE) }), permissionsOf(USUAL, at % 300)),
+        )
       }
     }
     await fill(size)
@@ -31,5 +34,9 @@ export async function forget() {
     const [small, large] = sizes.map((size) => results[size]) as [number[], number[]]
     rows.push([what, median(small), median(large), ratio(large, small)])
   }
-  table('Applying a withdrawal, in µs', ['match', ...sizes.map((size) => `${size.toLocaleString('en')} entries`), 'ratio'], rows)
+  table(
+    'Applying a withdrawal, in µs',
+    ['match', ...sizes.map((size) => `${size.toLocaleString('en')} entries`), 'ratio'],
+    rows,
+  )
 }

@@ -13,14 +13,23 @@ import { createTables, grantOptions, readOne, USUAL } from '../workload.js'
 export async function reach(db) {
   const subjects = await createTables(db, { ...USUAL, subjects: 200 })
   const [pool, proxy, app] = [newPool(), await Proxy.to(DATABASE_URL), Fastify()]
-  const options = { pool, listener: proxy.url, lease: sized(2000, 100), logger: quiet, ...grantOptions((key) => readOne(pool, key)) }
+  const options = {
+    pool,
+    listener: proxy.url,
+    lease: sized(2000, 100),
+    logger: quiet,
+    ...grantOptions((key) => readOne(pool, key)),
+  }
   await app.register(websocket).register(grantCache, { ...options, subject: ({ query }: any) => query })
   app.get('/', { websocket: true }, (socket, request) => request.closeWhenRevoked(socket, 'note.read'))
   const url = (await app.listen({ host: '127.0.0.1', port: 0 })).replace('http', 'ws')
   await db.query(app.grants.triggerSql({ table: 'memberships', match: { accountId: 'account_id' } }))
 
   const rows: unknown[][] = []
-  for (const [listener, tries] of [['healthy', sized(100, 1)], ['black-holed', sized(8, 1)]] as const) {
+  for (const [listener, tries] of [
+    ['healthy', sized(100, 1)],
+    ['black-holed', sized(8, 1)],
+  ] as const) {
     const [refused, closed] = [[] as number[], [] as number[]]
     for (const subject of subjects.splice(0, tries)) {
       const socket = new WebSocket(`${url}/?${new URLSearchParams(subject).toString()}`)
@@ -31,12 +40,20 @@ export async function reach(db) {
       const refusal = async () => {
         while (await app.grants.load(subject)) await new Promise(setImmediate)
       }
-      await Promise.all([timed(refusal).then((ms) => refused.push(ms)), timed(() => once(socket, 'close')).then((ms) => closed.push(ms)), removed])
+      await Promise.all([
+        timed(refusal).then((ms) => refused.push(ms)),
+        timed(() => once(socket, 'close')).then((ms) => closed.push(ms)),
+        removed,
+      ])
       proxy.restore()
     }
     rows.push([listener, median(refused), Math.max(...refused), median(closed), Math.max(...closed)])
   }
   await app.close()
   await Promise.all([pool.end(), proxy.close()])
-  table('From sending a raw DELETE, in ms', ['listener', 'lookup refused, p50', 'longest', 'WebSocket closed, p50', 'longest'], rows)
+  table(
+    'From sending a raw DELETE, in ms',
+    ['listener', 'lookup refused, p50', 'longest', 'WebSocket closed, p50', 'longest'],
+    rows,
+  )
 }

@@ -33,14 +33,19 @@ async function writer(subjects) {
     return {}
   }
   app.post('/notify', notifyOnly)
-  app.post('/transaction', { config: { transaction: true } }, (request) => change(request.tx, (subject) => request.forgetGrants(subject)))
+  app.post('/transaction', { config: { transaction: true } }, (request) =>
+    change(request.tx, (subject) => request.forgetGrants(subject)),
+  )
   app.post('/pool', (request) => change(pool, (subject) => request.forgetGrants(subject)))
   const url = await app.listen({ host: '127.0.0.1', port: 0 })
 
   const auth = forExpress({ ...options, pool: undefined, logger: undefined, bus: app.cacheBus, topic: 'express' })
   const server = express()
     .post('/notify', async (_req, res) => void res.json(await notifyOnly()))
-    .post('/transaction', auth.transaction(async (req, res) => void res.json(await change(req.tx, (subject) => req.forgetGrants(subject)))))
+    .post(
+      '/transaction',
+      auth.transaction(async (req, res) => void res.json(await change(req.tx, (subject) => req.forgetGrants(subject)))),
+    )
     .listen(0, '127.0.0.1')
   await once(server, 'listening')
   const expressUrl = `http://127.0.0.1:${(server.address() as any).port}`
@@ -52,7 +57,10 @@ async function writer(subjects) {
       'bus.transaction': { settled, notifyOnly },
       'Fastify transaction route': { settled: post(`${url}/transaction`), notifyOnly: post(`${url}/notify`) },
       'Fastify forgetGrants alone': { settled: post(`${url}/pool`), notifyOnly: post(`${url}/notify`) },
-      'Express transaction route': { settled: post(`${expressUrl}/transaction`), notifyOnly: post(`${expressUrl}/notify`) },
+      'Express transaction route': {
+        settled: post(`${expressUrl}/transaction`),
+        notifyOnly: post(`${expressUrl}/notify`),
+      },
     },
     close: () => (server.close(), app.close().then(() => pool.end())),
   }
@@ -75,7 +83,14 @@ export async function revoke(db) {
         return times
       })
       const [ours, theirs] = KINDS.map((kind) => results[kind]!.map(median)) as [number[], number[]]
-      latencies.push([processes, way, median(theirs), median(ours), quantile(results.settled!.flat(), 0.99), ratio(ours, theirs)])
+      latencies.push([
+        processes,
+        way,
+        median(theirs),
+        median(ours),
+        quantile(results.settled!.flat(), 0.99),
+        ratio(ours, theirs),
+      ])
     }
 
     const each = sized(processes === 2 ? 40 : 10, 1)
@@ -88,6 +103,10 @@ export async function revoke(db) {
     throughputs.push([processes, median(notifyOnly!), median(settled!), ratio(settled!, notifyOnly!)])
   }
   await Promise.all([close(), ...holders.map(({ stop }) => stop())])
-  table('One revocation, in ms', ['processes', 'through', 'NOTIFY only, p50', 'settled, p50', 'settled, p99', 'ratio of p50s'], latencies)
+  table(
+    'One revocation, in ms',
+    ['processes', 'through', 'NOTIFY only, p50', 'settled, p50', 'settled, p99', 'ratio of p50s'],
+    latencies,
+  )
   table('50 concurrent revocations, a second', ['processes', 'NOTIFY only', 'settled', 'share'], throughputs)
 }

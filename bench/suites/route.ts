@@ -16,7 +16,10 @@ async function race(db, framework: string, names: string[], changes: Partial<Wor
     return { rate: requests / seconds, cpu: cpu / requests, p99, queries: (1000 * queries) / requests }
   })
   await Promise.all(started.map(({ stop }) => stop()))
-  return { label: `${framework}, ${describe(workload)}`, of: (name: string, field: string) => results[name]!.map((result) => result[field] as number) }
+  return {
+    label: `${framework}, ${describe(workload)}`,
+    of: (name: string, field: string) => results[name]!.map((result) => result[field] as number),
+  }
 }
 
 async function routes(db, title: string, races: [string, string[], Partial<Workload>][]) {
@@ -24,7 +27,13 @@ async function routes(db, title: string, races: [string, string[], Partial<Workl
   for (const [framework, names, changes] of races) {
     const { label, of } = await race(db, framework, ['none', ...names], changes)
     for (const name of ['none', ...names]) {
-      rows.push([name === 'none' ? label : '', name, median(of(name, 'rate')), ratio(of(name, 'rate'), of('none', 'rate')), median(of(name, 'cpu'))])
+      rows.push([
+        name === 'none' ? label : '',
+        name,
+        median(of(name, 'rate')),
+        ratio(of(name, 'rate'), of('none', 'rate')),
+        median(of(name, 'cpu')),
+      ])
     }
   }
   table(title, ['route', 'authorization', 'requests a second', 'share of none', 'CPU µs a request'], rows)
@@ -53,7 +62,12 @@ export async function churn(db) {
   const { label, of } = await race(db, 'Fastify', names, { traffic: 'skewed' }, 10)
   table(
     `Ten role changes a second (${label})`,
-    ['cache', 'queries in 1,000 requests', 'p99 ms', "our p99 as a share of this"],
-    names.map((name) => [name, median(of(name, 'queries')), median(of(name, 'p99')), ratio(of('grant-cache', 'p99'), of(name, 'p99'))]),
+    ['cache', 'queries in 1,000 requests', 'p99 ms', 'our p99 as a share of this'],
+    names.map((name) => [
+      name,
+      median(of(name, 'queries')),
+      median(of(name, 'p99')),
+      ratio(of('grant-cache', 'p99'), of(name, 'p99')),
+    ]),
   )
 }

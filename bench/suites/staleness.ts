@@ -8,7 +8,9 @@ import { createTables, USUAL } from '../workload.js'
 export async function staleness(db) {
   await createTables(db, { ...USUAL, subjects: 10 })
   const port = await freePort()
-  const redis = spawn('redis-server', ['--bind', '127.0.0.1', '--port', String(port), '--save', ''], { stdio: 'ignore' })
+  const redis = spawn('redis-server', ['--bind', '127.0.0.1', '--port', String(port), '--save', ''], {
+    stdio: 'ignore',
+  })
   await once(redis, 'spawn')
   const rows: unknown[][] = []
   try {
@@ -21,5 +23,9 @@ export async function staleness(db) {
   } finally {
     redis.kill()
   }
-  table('Revoked grants still served', ['cache', 'read right after', 'revoked during a load', 'listener cut for 1.5 s', 'listener black-holed'], rows)
+  table(
+    'Revoked grants still served',
+    ['cache', 'read right after', 'revoked during a load', 'listener cut for 1.5 s', 'listener black-holed'],
+    rows,
+  )
 }

@@ -11,7 +11,8 @@ export async function triggers(db) {
   const updates = {
     async 'one role'() {
       const times: number[] = []
-      for (const { tenantId, accountId } of subjects.slice(0, 300)) times.push(await timed(() => client.query(CHANGE_ROLE, [tenantId, accountId])))
+      for (const { tenantId, accountId } of subjects.slice(0, 300))
+        times.push(await timed(() => client.query(CHANGE_ROLE, [tenantId, accountId])))
       return median(times)
     },
     '100,000 roles': () => timed(() => client.query('UPDATE memberships SET role_id = (role_id + 1) % 300')),

@@ -7,6 +7,10 @@ const { count = 1, lease } = workerSettings()
 const pool = newPool(1)
 const buses = Array.from({ length: count }, () => new Bus({ pool, lease, logger: quiet }))
 // Spread over a renewal's period, as replicas that started apart are.
-await Promise.all(buses.map((bus, at) => new Promise((resolve) => setTimeout(resolve, (at * (lease ?? 2000)) / 2 / count)).then(() => bus.start())))
+await Promise.all(
+  buses.map((bus, at) =>
+    new Promise((resolve) => setTimeout(resolve, (at * (lease ?? 2000)) / 2 / count)).then(() => bus.start()),
+  ),
+)
 setInterval(() => buses.forEach((bus) => bus.live), 1000)
 answer({})

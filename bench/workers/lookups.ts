@@ -6,7 +6,9 @@ import { permissionsOf, subjectAt, traffic } from '../workload.js'
 
 const { name, workload, lookups } = workerSettings()
 // Parsed for each load, so that its strings are fresh, as a driver's are.
-const rows = Array.from({ length: workload.roles }, (_, roleId) => JSON.stringify({ roleId, permissions: permissionsOf(workload, roleId) }))
+const rows = Array.from({ length: workload.roles }, (_, roleId) =>
+  JSON.stringify({ roleId, permissions: permissionsOf(workload, roleId) }),
+)
 const copy = (text: string) => Buffer.from(text, 'latin1').toString('latin1')
 const fresh = ({ tenantId, accountId }) => ({ tenantId: copy(tenantId), accountId: copy(accountId) })
 const requests = traffic(workload, lookups)

@@ -15,7 +15,10 @@ const options = { pool, subject, logger: quiet, channel: `bench_${process.pid}`,
 const PATH = '/:tenantId/notes/:accountId'
 const BODY = { notes: [] }
 
-let cache: any = name in CONTENDERS && !ours ? await CONTENDERS[name]!({ pool, read, postgresUrl: DATABASE_URL }) : { get: read, forget() {} }
+let cache: any =
+  name in CONTENDERS && !ours
+    ? await CONTENDERS[name]!({ pool, read, postgresUrl: DATABASE_URL })
+    : { get: read, forget() {} }
 const check = async (request) => {
   if (!(await cache.get(subject(request))).permissions.includes('note.read')) throw new Error('Forbidden')
 }
@@ -68,7 +71,8 @@ answer(
       queries = 0
       since = process.cpuUsage()
       const change = async (who) => pool.query(CHANGE_ROLE, [who.tenantId, who.accountId]).then(() => cache.forget(who))
-      if (changesASecond) changing = setInterval(() => void change(changed.pop() ?? subjectAt(workload, 0)), 1000 / changesASecond)
+      if (changesASecond)
+        changing = setInterval(() => void change(changed.pop() ?? subjectAt(workload, 0)), 1000 / changesASecond)
     },
     end() {
       clearInterval(changing)

@@ -17,7 +17,7 @@ export class Deadline {
     return new Deadline(Math.min(one.monotonic, other.monotonic), Math.min(one.wall, other.wall))
   }
 
-  isAhead(clock: Clock): boolean {
-    return clock.monotonic() < this.monotonic && clock.wall() < this.wall
+  isAhead(clock: Clock, wall = clock.wall()): boolean {
+    return clock.monotonic() < this.monotonic && wall < this.wall
   }
 }

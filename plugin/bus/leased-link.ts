@@ -70,8 +70,12 @@ export class LeasedLink implements Link {
   }
 
   get live(): boolean {
+    return this.liveAt(this.clock.wall())
+  }
+
+  liveAt(wall: number): boolean {
     const replica = this.#replica
-    if (replica?.until.isAhead(this.clock)) return (this.#lookups.used = true)
+    if (replica?.until.isAhead(this.clock, wall)) return (this.#lookups.used = true)
     // A lease that ran out for lack of use is no lapse.
     if (this.#leaseSeen && this.#lookups.recent) this.#settings.receiver.onLapse()
     this.#leaseSeen = false

@@ -16,7 +16,7 @@ export interface Flight<Answer> {
   readonly live: boolean
   readonly answer: Promise<Answer>
   readonly startedAt: number
-  shared?: Promise<Answer | undefined>
+  shared: Promise<Answer | undefined> | undefined
 }
 
 /** The newest running load of each key. */
@@ -28,8 +28,7 @@ export class Flights<Answer> {
     this.#clock = clock
   }
 
-  add(started: Omit<Flight<Answer>, 'startedAt'>): void {
-    const flight = { ...started, startedAt: this.#clock.monotonic() }
+  add(flight: Flight<Answer>): void {
     const land = (): void => this.#running.delete(flight)
     this.#running.set(flight)
     flight.answer.then(land, land)

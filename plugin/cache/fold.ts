@@ -3,10 +3,13 @@ import type { KeyPart } from './key-shape.js'
 /** What all spellings of one id have in common. */
 export type Folded = string | null
 
-const UUID = /^\{?[0-9A-F]{4}(?:-?[0-9A-F]{4}){7}\}?$/
-const OTHER_RADIX = /^[+-]?(0X[0-9A-F]+|0O[0-7]+|0B[01]+)$/
-const DECIMAL = /^[+-]?(?=\.?\d)(\d*)(?:\.(\d*))?(?:E\s*([+-]?\d+))?$/
+const UUID = /^\{?[0-9a-f]{4}(?:-?[0-9a-f]{4}){7}\}?$/
+const OTHER_RADIX = /^[+-]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+)$/
+const DECIMAL = /^[+-]?(?=\.?\d)(\d*)(?:\.(\d*))?(?:e\s*([+-]?\d+))?$/
 const NOT_ASCII = /[^\0-\x7f]/
+const LONGEST_INTEGER = 20
+/** An integer, or a uuid that is no number, as Postgres prints it. It folds to itself, and so needs no second string. */
+const USUAL = /^[1-9]\d{0,19}$|^(?=.*[acdf])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$/
 
 /**
  * Maps every spelling that Postgres reads as one uuid, integer, numeric, char(n) or citext to one string.
@@ -14,16 +17,20 @@ const NOT_ASCII = /[^\0-\x7f]/
  */
 export function fold(part: KeyPart): Folded {
   if (part === null) return null
-  let text = foldCase(String(part)).trim()
-  // A uuid of digits alone is also a number, so it goes on through the same steps.
-  if (UUID.test(text)) text = text.replace(/[{}-]/g, '')
-  return foldNumber(text.replaceAll('_', '')) ?? text
+  const given = String(part)
+  if (USUAL.test(given)) return given
+  const text = foldCase(given).trim()
+  if (!UUID.test(text)) return foldNumber(text.replaceAll('_', '')) ?? text
+  // A uuid of digits alone is also a number.
+  const digits = text.replace(/[{}-]/g, '')
+  return foldNumber(digits) ?? digits.replace(/(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-')
 }
 
 function foldCase(text: string): string {
-  if (!NOT_ASCII.test(text)) return text.toUpperCase()
+  if (!NOT_ASCII.test(text)) return text.toLowerCase()
   // Locales disagree on dotted i and final sigma, and a lone surrogate reaches Postgres as U+FFFD.
-  return text.toWellFormed().normalize('NFKD').toLowerCase().toUpperCase().replace(/\p{M}/gu, '')
+  const upper = text.toWellFormed().normalize('NFKD').toLowerCase().toUpperCase()
+  return upper.replace(/\p{M}/gu, '').toLowerCase()
 }
 
 function foldNumber(text: string): string | undefined {
@@ -36,5 +43,6 @@ function foldNumber(text: string): string | undefined {
   while (digits[end - 1] === '0') end--
   if (end === 0) return '0'
   const power = Number(exponent) - fraction.length + digits.length - end
-  return power === 0 ? digits.slice(0, end) : `${digits.slice(0, end)}E${power}`
+  const isInteger = power >= 0 && end + power <= LONGEST_INTEGER
+  return digits.slice(0, end) + (isInteger ? '0'.repeat(power) : `e${power}`)
 }

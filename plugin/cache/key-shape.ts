@@ -142,8 +142,3 @@ export function sameParts(one: Parts, other: Parts): boolean {
   for (let at = 0; at < one.length; at++) if (one[at] !== other[at]) return false
   return true
 }
-
-/** A string cut from a URL keeps the whole URL alive, so whatever is kept for long is copied. */
-export function ownCopy<T extends KeyPart>(part: T): T {
-  return typeof part === 'string' ? (JSON.parse(JSON.stringify(part)) as T) : part
-}

@@ -1,11 +1,12 @@
-import type { Clock } from '../support/clock.js'
+import { addAbortListener } from 'node:events'
 import type { Awaitable } from '../support/deferred.js'
 import { GrantCacheError, show } from '../support/errors.js'
 import { isRecord } from '../support/options.js'
 import { fold, type Folded } from './fold.js'
-import { badPart, isKeyPart, type KeyShape, ownCopy } from './key-shape.js'
+import { badPart, isKeyPart, type KeyShape } from './key-shape.js'
+import type { LoadTimer } from './load-timer.js'
 import { type Tags, UNKNOWN_TAGS } from './selector.js'
-import { shared } from './shared.js'
+import { shared, sharedIfString } from './shared.js'
 
 export type Read<Value> = (load: Load) => Awaitable<Value>
 
@@ -17,10 +18,14 @@ export const badLoader = (message: string): GrantCacheError => new GrantCacheErr
 export class Load {
   expiresAt = Infinity
   readonly #shape: KeyShape
+  readonly #timer: LoadTimer
+  #reject: ((reason: unknown) => void) | undefined
+  #callerListener: Disposable | undefined
   #tagValues: Set<Folded>[] | undefined
   #controller: AbortController | undefined
 
-  constructor(shape: KeyShape) {
+  constructor(shape: KeyShape, timer: LoadTimer) {
+    this.#timer = timer
     this.#shape = shape
   }
 
@@ -36,10 +41,8 @@ export class Load {
   /** A tag with too many values to index matches every value instead. */
   get tags(): Tags {
     if (!this.#tagValues) return UNKNOWN_TAGS
-    const tags = Array.from(this.#tagValues, (values?: Set<Folded>) =>
-      values && values.size <= MOST_TAG_VALUES ? [...values] : undefined,
-    )
-    return shared(`tags ${JSON.stringify(tags)}`, () => tags.map((values) => values?.map(ownCopy)))
+    const tags = this.#tagValues.map((values) => (values.size <= MOST_TAG_VALUES ? [...values] : undefined))
+    return shared(`tags ${JSON.stringify(tags)}`, () => tags.map((values) => values?.map(sharedIfString)))
   }
 
   /** For another attempt at the same load. */
@@ -54,7 +57,7 @@ export class Load {
       const at = this.#shape.tagNames.indexOf(name)
       if (at < 0) throw badLoader(`tag() got the undeclared name ${show(name)}. Add it to option 'tags'.`)
       const values = ((this.#tagValues ??= [])[at] ??= new Set())
-      for (const id of new Set<unknown>(Array.isArray(given) || given instanceof Set ? given : [given])) {
+      for (const id of (Array.isArray(given) || given instanceof Set ? given : [given]) as Iterable<unknown>) {
         if (!isKeyPart(id)) throw badPart('GRANT_CACHE_BAD_LOADER', name, id)
         values.add(fold(id))
       }
@@ -72,35 +75,37 @@ export class Load {
   }
 
   /** Rejects on the timeout or the caller's abort, whether or not the loader heeds its signal. */
-  run<Value>(read: Read<Value>, clock: Clock, timeout: number, caller?: AbortSignal): Promise<Value> {
+  run<Value>(read: Read<Value>, caller?: AbortSignal): Promise<Value> {
     return new Promise((resolve, reject) => {
       caller?.throwIfAborted()
-      const end = (): void => {
-        cancelTimeout()
-        caller?.removeEventListener('abort', onCallerAbort)
+      this.#reject = reject
+      this.#timer.add(this)
+      this.#callerListener = caller && addAbortListener(caller, () => this.abort(caller.reason))
+      const succeed = (value: Value): void => {
+        this.#end()
+        resolve(value)
       }
-      const fail = (reason: unknown): void => {
-        end()
-        reject(reason)
-      }
-      const abort = (reason: unknown): void => {
-        fail(reason)
-        ;(this.#controller ??= new AbortController()).abort(reason)
-      }
-      const onCallerAbort = (): void => abort(caller?.reason)
-      const cancelTimeout = clock.watchdog(timeout, () => {
-        const message = `The loader did not answer within ${timeout} ms. Check its query and the pool, or raise 'loadTimeout'.`
-        abort(new GrantCacheError('GRANT_CACHE_LOAD_TIMEOUT', message))
-      })
-      caller?.addEventListener('abort', onCallerAbort)
       try {
-        Promise.resolve(read(this)).then((value) => {
-          end()
-          resolve(value)
-        }, fail)
+        Promise.resolve(read(this)).then(succeed, (error: unknown) => this.#fail(error))
       } catch (error) {
-        fail(error)
+        this.#fail(error)
       }
     })
+  }
+
+  abort(reason: unknown): void {
+    this.#fail(reason)
+    this.#controller ??= new AbortController()
+    this.#controller.abort(reason)
+  }
+
+  #fail(reason: unknown): void {
+    this.#end()
+    this.#reject?.(reason)
+  }
+
+  #end(): void {
+    this.#timer.delete(this)
+    this.#callerListener?.[Symbol.dispose]()
   }
 }

@@ -1,10 +1,12 @@
 import type { Clock } from '../support/clock.js'
 import { Flights } from './flights.js'
-import { type KeyShape, ownCopy, type Parts } from './key-shape.js'
+import type { KeyShape, Parts } from './key-shape.js'
 import { Load, type Read } from './load.js'
+import { LoadTimer } from './load-timer.js'
 import { readOnlyCopy, UncacheableValue } from './read-only.js'
 import { RecentWithdrawals } from './recent-withdrawals.js'
 import type { Selector, Tags } from './selector.js'
+import { sharedIfString } from './shared.js'
 import { type Entry, isNegative, Store } from './store.js'
 
 export const DEFAULT_MAX_ENTRIES = 50_000
@@ -18,6 +20,8 @@ export interface Feed {
   readonly clock: Clock
   /** Whether memory may answer right now. */
   readonly live: boolean
+  /** `live`, for a caller that has just read the wall clock. */
+  liveAt?(wall: number): boolean
   /** A short wait, if memory is likely to be allowed to answer after it. */
   whenLive(): Promise<void> | undefined
 }
@@ -59,6 +63,7 @@ export class Memory<Value> {
   readonly recent = new RecentWithdrawals()
   readonly #settings: MemorySettings
   readonly #flights: Flights<Answer<Value>>
+  readonly #timer: LoadTimer
   readonly #noTags: Tags
   #tickets = 0
 
@@ -66,6 +71,7 @@ export class Memory<Value> {
     this.#settings = settings
     this.store = new Store(settings.shape, settings.maxEntries)
     this.#flights = new Flights(settings.feed.clock)
+    this.#timer = new LoadTimer(settings.feed.clock, settings.loadTimeout)
     this.#noTags = settings.shape.tagNames.map(() => [])
   }
 
@@ -80,13 +86,21 @@ export class Memory<Value> {
 
   hit(parts: Parts): Entry<Value> | undefined {
     const { feed, now } = this.#settings
-    const entry = feed.live ? this.store.use(parts, now()) : undefined
+    const time = now()
+    // Reading a clock is a tenth of a hit.
+    const live = now === feed.clock.wall && feed.liveAt ? feed.liveAt(time) : feed.live
+    const entry = live ? this.store.use(parts, time) : undefined
     if (entry !== undefined) this.hits++
     return entry
   }
 
   /** The slow path, for a lookup that `hit` could not answer. */
-  async resolve(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
+  resolve(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
+    const nothingToWaitFor = this.#settings.feed.live && !this.#flights.worthWaitingFor(parts) && !this.store.has(parts)
+    return nothingToWaitFor ? this.miss(parts, read, signal) : this.#waitOrLoad(parts, read, signal)
+  }
+
+  async #waitOrLoad(parts: Parts, read: Read<Value>, signal?: AbortSignal): Promise<Answer<Value>> {
     const { feed, coalesce, now } = this.#settings
     const arrival = ++this.#tickets
     const lease = feed.live ? undefined : feed.whenLive()
@@ -136,17 +150,18 @@ export class Memory<Value> {
       if (wanted && live && feed.live && !this.recent.touched(entry, mark)) this.store.add(entry)
       return answer
     })
-    if (coalesce) this.#flights.add({ parts, ticket, mark, live, answer })
+    if (coalesce)
+      this.#flights.add({ parts, ticket, mark, live, answer, startedAt: feed.clock.monotonic(), shared: undefined })
     return answer
   }
 
   /** Calls the loader and keeps nothing. */
   async read(parts: Parts, read: Read<Value>, { signal, asItIs = false }: ReadOptions = {}): Promise<Answer<Value>> {
-    const { shape, feed, ttl, negativeTtl, loadTimeout, now, onUncacheable } = this.#settings
+    const { shape, ttl, negativeTtl, now, onUncacheable } = this.#settings
     const mark = this.recent.mark
     const startedAt = now()
-    const load = new Load(shape)
-    let value = await load.run(read, feed.clock, loadTimeout, signal)
+    const load = new Load(shape, this.#timer)
+    let value = await load.run(read, signal)
 
     let exclusive = asItIs
     try {
@@ -158,7 +173,11 @@ export class Memory<Value> {
     }
     const lifetime = isNegative(value) && negativeTtl > 0 ? negativeTtl : ttl
     const expiresAt = Math.min(startedAt + lifetime, load.expiresAt)
-    return { entry: { parts: parts.map(ownCopy), tags: load.tags, value, expiresAt, used: true }, mark, exclusive }
+    return {
+      entry: { parts: parts.map(sharedIfString), tags: load.tags, value, expiresAt, usedAt: 0 },
+      mark,
+      exclusive,
+    }
   }
 
   withdraw(selector: Selector): void {

@@ -1,4 +1,4 @@
-import { shared, sharedString } from './shared.js'
+import { shared, sharedIfString } from './shared.js'
 
 const DEEPEST = 64
 const MOST_ITEMS = 100_000
@@ -44,6 +44,8 @@ class Copier {
     const inner = (item: unknown): unknown => this.copy(item, depth + 1)
     const prototype = Object.getPrototypeOf(value) as object | null
     // Not by prototype alone: postgres.js returns its rows in a subclass, and Jest runs code in another realm.
+    if (Array.isArray(value) && value.length > MOST_ITEMS)
+      throw new UncacheableValue(`it has more than ${MOST_ITEMS} items`)
     if (Array.isArray(value)) return this.#list('array', value, inner, Object.freeze)
     if (prototype !== Object.prototype) this.#unusual++
     if (prototype === Set.prototype) {
@@ -73,10 +75,9 @@ class Copier {
   ): object {
     const [nested, unusual] = [this.#inList, this.#unusual]
     this.#inList = true
-    const items: unknown[] = []
-    for (const item of source) items.push(inner(item))
+    const items = [...source].map(inner)
     this.#inList = nested
-    const make = (): object => seal(items.map((item) => (typeof item === 'string' ? sharedString(item) : item)))
+    const make = (): object => seal(items.map(sharedIfString))
     return nested || this.#unusual > unusual ? make() : shared(kind + JSON.stringify(items), make)
   }
 }

@@ -7,8 +7,8 @@ import type { Matchable, Selector } from './selector.js'
 export interface Entry<Value> extends Matchable {
   readonly value: Value
   readonly expiresAt: number
-  /** Set by each lookup, and cleared by whoever keeps track of the keys in use. */
-  used: boolean
+  /** The store's count of uses when this one was last used. */
+  usedAt: number
 }
 
 const MOST_NEGATIVE_ENTRIES = 10_000
@@ -18,10 +18,13 @@ export const isNegative = (value: unknown): value is null | undefined => value =
 /** Entries, found by key or by selector, with the least recently used evicted past the bound. */
 export class Store<Value> {
   evictions = 0
+  uses = 0
   readonly #dimensionCount: number
   readonly #members: LRUCache<Entry<Value>, true>
   // Strangers choose these keys, so they compete only with each other.
   readonly #negatives: LRUCache<Entry<Value>, true>
+  /** Until something has to be evicted, a hit only notes its place in the order, which costs far less. */
+  #ordered = false
   #table = new KeyTable<Entry<Value>>()
   #index: MatchIndex<Entry<Value>>
 
@@ -44,8 +47,8 @@ export class Store<Value> {
   use(parts: Parts, now: number): Entry<Value> | undefined {
     const entry = this.#table.get(parts)
     if (entry === undefined || now >= entry.expiresAt) return undefined
-    this.#listOf(entry).get(entry)
-    entry.used = true
+    entry.usedAt = ++this.uses
+    if (this.#ordered) this.#listOf(entry).get(entry)
     return entry
   }
 
@@ -62,7 +65,10 @@ export class Store<Value> {
     if (older) this.#remove(older)
     this.#table.set(entry)
     this.#index.add(entry)
-    this.#listOf(entry).set(entry, true)
+    const list = this.#listOf(entry)
+    if (!this.#ordered && list.size === list.maxSize) this.#putInOrder()
+    entry.usedAt = ++this.uses
+    list.set(entry, true)
   }
 
   /** Returns how many entries went. */
@@ -73,10 +79,16 @@ export class Store<Value> {
     } else if (before > 0) {
       this.#members.clear()
       this.#negatives.clear()
+      this.#ordered = false
       this.#table = new KeyTable()
       this.#index = new MatchIndex(this.#dimensionCount)
     }
     return before - this.size
+  }
+
+  #putInOrder(): void {
+    this.#ordered = true
+    for (const entry of this.entries().sort((a, b) => a.usedAt - b.usedAt)) this.#listOf(entry).get(entry)
   }
 
   #remove(entry: Entry<Value>): void {

@@ -5,7 +5,8 @@ import { runInTransaction } from '../http/route-transaction.js'
 import { GrantService } from '../http/service.js'
 import type { GrantsCache, MiddlewareOptions } from '../http/types.js'
 import { aFunction, checkOptions, required } from '../support/options.js'
-import { type ExpressState, type Service, stateOf } from './state.js'
+import { stateOf } from './request-properties.js'
+import type { ExpressState, Service } from './state.js'
 import type { GrantCache, GrantCacheOptions, Middleware } from './types.js'
 
 function middlewareFor(service: Service, step: (state: ExpressState) => PromiseLike<unknown> | undefined): Middleware {

@@ -1,18 +1,11 @@
 import type { NextFunction, Request, Response } from 'express'
-import { closeWhenRevoked } from '../http/close-when-revoked.js'
 import type { ReplyWiring } from '../http/reply.js'
 import { RequestGrants } from '../http/request-grants.js'
-import { RequestWithdrawals } from '../http/request-withdrawals.js'
-import { transactionOfRequest } from '../http/route-transaction.js'
 import type { GrantService } from '../http/service.js'
-import type { ForgetGrants } from '../http/types.js'
 import { isThenable } from '../support/deferred.js'
 import { GrantCacheError, ignore } from '../support/errors.js'
 
 export type Service = GrantService<Request>
-
-const STATE = Symbol('grant-cache')
-type Carrier = Request & { [STATE]?: ExpressState }
 
 /** A request's grants under one middleware. Where an app mounts several, `req` shows the last that ran. */
 export class ExpressState extends RequestGrants<Request> {
@@ -55,44 +48,4 @@ export class ExpressState extends RequestGrants<Request> {
       'Put the middleware or a guard on the route itself, as in app.get(path, authenticate, auth, handler).'
     throw new GrantCacheError('GRANT_CACHE_ROUTE_NOT_WIRED', `${cause} ${remedy}`)
   }
-}
-
-const PROPERTIES: PropertyDescriptorMap & ThisType<Required<Carrier>> = {
-  grants: {
-    configurable: true,
-    get() {
-      return this[STATE].currentGrants()
-    },
-  },
-  tx: {
-    configurable: true,
-    get() {
-      return transactionOfRequest(this[STATE], 'Wrap its handler in transaction().')
-    },
-  },
-  closeWhenRevoked: {
-    configurable: true,
-    get() {
-      const state = this[STATE]
-      return (connection: object, ...requirement: unknown[]) =>
-        closeWhenRevoked(state.service, state, connection, requirement)
-    },
-  },
-  forgetGrants: {
-    configurable: true,
-    get(): ForgetGrants {
-      const state = this[STATE]
-      return (...args) =>
-        (state.withdrawals ??= new RequestWithdrawals(state.service, state, state.wiring)).forget(...args)
-    },
-  },
-}
-
-export function stateOf(service: Service, req: Carrier, res: Response): ExpressState {
-  const earlier = req[STATE]
-  if (earlier?.service === service) return earlier
-  const state = (req[STATE] = new ExpressState(service, req, res))
-  if (earlier) state.reply = earlier.reply
-  else Object.defineProperties(req, PROPERTIES)
-  return state
 }

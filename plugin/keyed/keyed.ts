@@ -74,14 +74,21 @@ export class Keyed<Value, Part extends string = never, Tag extends string = neve
   /** Answers from memory, or from the loader. */
   load(key: Key<Part>, options?: LookupOptions): Promise<Value>
   load(key: Key<Part>, loader: Loader<Value, Part, Tag> | undefined, options?: LookupOptions): Promise<Value>
-  async load(key: Key<Part>, second?: Loader<Value, Part, Tag> | LookupOptions, third?: LookupOptions): Promise<Value> {
-    const { reader } = this
-    const parts = this.shape.partsOf(key)
-    const loader = typeof second === 'function' ? (second as AnyLoader) : undefined
-    const options = typeof second === 'function' ? third : (second ?? third)
-    if (options !== undefined) checkOptions('load()', options, LOOKUP_RULES)
-    const held = options?.tx === undefined ? reader.hit(parts, loader) : undefined
-    return reader.valueOf(held ?? (await reader.lookUp(parts, loader, options)).entry) as Value
+  load(key: Key<Part>, second?: Loader<Value, Part, Tag> | LookupOptions, third?: LookupOptions): Promise<Value> {
+    // Not an async function, which would cost a hit a sixth more.
+    try {
+      const { reader } = this
+      const parts = this.shape.partsOf(key)
+      const loader = typeof second === 'function' ? (second as AnyLoader) : undefined
+      const options = typeof second === 'function' ? third : (second ?? third)
+      if (options !== undefined) checkOptions('load()', options, LOOKUP_RULES)
+      const held = options?.tx === undefined ? reader.hit(parts, loader) : undefined
+      return (
+        held ? Promise.resolve(reader.valueOf(held)) : reader.valueFromLookUp(parts, loader, options)
+      ) as Promise<Value>
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   /** Calls `listener` with the key's value soon, and again whenever that may no longer hold. Returns a function that stops it. */

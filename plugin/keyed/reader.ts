@@ -87,6 +87,10 @@ export class Reader {
     })
   }
 
+  valueFromLookUp(parts: Parts, loader?: AnyLoader, options?: LookupOptions): Promise<unknown> {
+    return this.lookUp(parts, loader, options).then(({ entry }) => this.valueOf(entry))
+  }
+
   /** What the loader says now, for comparing. */
   async readAgain(parts: Parts, loader?: AnyLoader): Promise<Entry<unknown>> {
     return (await this.memory.read(parts, this.calls.readOf(parts, loader))).entry

@@ -26,6 +26,7 @@ export class WarmStart {
   readonly #topic: string
   #storeStarted = false
   #closed = false
+  #savedUpTo = 0
   #cancelSave: Cancel | undefined
 
   constructor(reader: Reader, bus: RevocationBus, topic: string, store: RememberStore) {
@@ -80,7 +81,7 @@ export class WarmStart {
     if (memory.store.has(parts) || !this.#reader.canWithdraw(parts)) return
     const { entry } = await memory.load(parts, calls.readOf(parts))
     // Or a key would stay remembered for ever, from one warm start to the next.
-    entry.used = false
+    entry.usedAt = 0
   }
 
   /** Without a lease nothing would be kept. */
@@ -100,8 +101,8 @@ export class WarmStart {
 
   async #save(): Promise<void> {
     const { memory, shape } = this.#reader
-    const used = memory.store.entries().filter(({ used, value }) => used && !isNegative(value))
-    for (const entry of used) entry.used = false
+    const used = memory.store.entries().filter(({ usedAt, value }) => usedAt > this.#savedUpTo && !isNegative(value))
+    this.#savedUpTo = memory.store.uses
     const keys = used.flatMap(({ parts }) => keyToText(shape, parts) ?? [])
     if (keys.length > 0) await (await this.#started()).append(this.#topic, keys)
   }

@@ -1,9 +1,10 @@
 import fastq from 'fastq'
-import { ownCopy, type Parts } from '../cache/key-shape.js'
+import type { Parts } from '../cache/key-shape.js'
 import { KeyTable } from '../cache/key-table.js'
 import { MatchIndex } from '../cache/match-index.js'
 import { type Answer, DEFAULT_LOAD_TIMEOUT } from '../cache/memory.js'
 import { type Selector, type Tags, UNKNOWN_TAGS } from '../cache/selector.js'
+import { sharedIfString } from '../cache/shared.js'
 import type { Cancel } from '../support/clock.js'
 import { confine } from '../support/deferred.js'
 import { GrantCacheError, toError } from '../support/errors.js'
@@ -50,7 +51,7 @@ export class Watchers {
   }
 
   add(parts: Parts, listener: WatchListener<unknown>): Cancel {
-    const watched = this.#byKey.get(parts) ?? this.#begin(parts.map(ownCopy))
+    const watched = this.#byKey.get(parts) ?? this.#begin(parts.map(sharedIfString))
     const watch = { listener }
     watched.watches.add(watch)
     // What the caller holds may have been withdrawn already, so the first call is owed too.

@@ -4,14 +4,16 @@ import { DECLARATIONS, PUBLISH } from './publish-sql.js'
 import type { TriggerPlan } from './trigger-options.js'
 
 /** Past this many old and new rows a statement clears the topic, so that a bulk write is not read to its end. */
-const MOST_ROWS = 10_000
+const MOST_ROWS = 5000
 const ROWS_SEEN = "'grant_cache.rows_seen'"
 
 /** The PL/pgSQL behind all the triggers of one plan. */
 export function triggerBody({ matchNames, matchColumns, columns, topic, channel }: TriggerPlan): string {
   const ids = (row: string): string[] => matchColumns.map((column) => `${row}.${quoteName(column)}::text`)
-  const compared = (row: string): string =>
-    `ROW(${[...matchColumns, ...(columns ?? [])].map((column) => `${row}.${quoteName(column)}`).join(', ')})::text`
+  const compared = [...new Set([...matchColumns, ...(columns ?? [])])]
+  const fields = (row: string): string => compared.map((column) => `${row}.${quoteName(column)}`).join(', ')
+  // By their bytes, which works for types with no equality, such as json.
+  const differ = (one: string, other: string): string => `record_image_ne(ROW(${fields(one)}), ROW(${fields(other)}))`
   const encode = (values: string[]): string => {
     const cut = values.map((value) => `left(${value}, ${MAX_PAYLOAD})`)
     const pairs = matchNames.map((name, at) => `${quoteText(name)}, ${cut[at]}`)
@@ -22,21 +24,18 @@ export function triggerBody({ matchNames, matchColumns, columns, topic, channel 
     `SELECT array_agg(DISTINCT encoded), count(*) > ${MOST_ROWS} INTO items, widen
     FROM (${query} LIMIT ${MOST_ROWS + 1}) AS changed (encoded);`
 
-  const aliases = matchColumns.map((_, at) => `id${at}`)
-  const numbered = (rows: string, side: string): string =>
-    `(SELECT row_number() OVER (), ${[compared('r'), ...ids('r')].join(', ')} FROM ${rows} AS r)
-        AS ${side} (n, compared, ${aliases.join(', ')})`
-  const sideItem = (side: string): string => encode(aliases.map((alias) => `${side}.${alias}`))
+  const numbered = (rows: string): string =>
+    `(SELECT row_number() OVER () AS grant_cache_n, ${fields('r')} FROM ${rows} AS r)`
   // Rows are paired by position: comparing the two as sets would miss two members who swap roles.
   // A FULL JOIN is never a nested loop, which a plan cached for one row would otherwise be.
   const updated = columns
-    ? `SELECT unnest(ARRAY[${sideItem('was')}, ${sideItem('became')}])
-      FROM ${numbered('old_rows', 'was')}
-      FULL JOIN ${numbered('new_rows', 'became')} USING (n)
-      WHERE was.compared IS DISTINCT FROM became.compared`
+    ? `SELECT unnest(ARRAY[${encode(ids('was'))}, ${encode(ids('became'))}])
+      FROM ${numbered('old_rows')} AS was
+      FULL JOIN ${numbered('new_rows')} AS became USING (grant_cache_n)
+      WHERE ${differ('was', 'became')}`
     : `${itemsOf('old_rows')} UNION ALL ${itemsOf('new_rows')}`
   const skipUnchangedRow = columns
-    ? `IF TG_OP = 'UPDATE' AND ${compared('OLD')} = ${compared('NEW')} THEN RETURN NULL; END IF;\n    `
+    ? `IF TG_OP = 'UPDATE' AND NOT ${differ('OLD', 'NEW')} THEN RETURN NULL; END IF;\n    `
     : ''
 
   return `DECLARE

@@ -64,7 +64,11 @@ export const DEFEATS: Record<string, (patch: Patch) => void> = {
       original(n)
       if (made.has(self.until)) granted.set(made.get(self.until)!.clock, self.until)
     })
-    patch(LeasedLink.prototype, 'live', (self, original) => original() || granted.get(self.clock)?.isAhead(self.clock))
+    patch(
+      LeasedLink.prototype,
+      'liveAt',
+      (self, original, wall) => original(wall) || granted.get(self.clock)?.isAhead(self.clock),
+    )
   },
   'a new connection clears the caches': (patch) => {
     patch(Topics.prototype, 'clearAll', () => {})
