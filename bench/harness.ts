@@ -31,25 +31,25 @@ export function answer(methods: Record<string, (...args) => unknown>, ready: unk
   process.on(
     'message',
     ({ method, args }: any) =>
-      void Promise.resolve(methods[method]!(...args)).then((result) => process.send!(result ?? {})),
+      void Promise.resolve(methods[method](...args)).then((result) => process.send!(result ?? {})),
   )
   process.on('disconnect', () => process.exit())
   process.send!(ready)
 }
 
-export const workerSettings = () => JSON.parse(process.argv[2]!)
+export const workerSettings = () => JSON.parse(process.argv[2])
 
 /** Measures each name once a round, in an order that rotates. The first round warms up, and is dropped. */
 export async function interleave<T>(names: string[], rounds: number, measure: (name: string) => Promise<T>) {
   const results = Object.fromEntries(names.map((name) => [name, [] as T[]]))
   for (let round = SMOKE ? rounds : 0; round <= rounds; round++) {
     for (const at of names.keys()) {
-      const name = names[(at + round) % names.length]!
+      const name = names[(at + round) % names.length]
       const result = await measure(name)
-      if (round > 0) results[name]!.push(result)
+      if (round > 0) results[name].push(result)
     }
   }
-  return results as Record<string, T[]> & Record<string, any>
+  return results
 }
 
 export async function timed(work: () => unknown) {
@@ -59,13 +59,13 @@ export async function timed(work: () => unknown) {
 }
 
 export const quantile = (values: number[], share: number) =>
-  values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))]!
+  values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))]
 export const median = (values: number[]) => quantile(values, 0.5)
 export const figure = (value: number) => value.toLocaleString('en', { maximumSignificantDigits: 3 })
 
 /** The median of the ratios within each round, and their middle half. */
 export function ratio(values: number[], baseline: number[]) {
-  const ratios = values.map((value, round) => value / baseline[round]!)
+  const ratios = values.map((value, round) => value / baseline[round])
   const [low, middle, high] = [0.25, 0.5, 0.75].map((share) => quantile(ratios, share).toFixed(2))
   return `${middle} (${low}–${high})`
 }

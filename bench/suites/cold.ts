@@ -36,12 +36,7 @@ export async function cold(db) {
         timed(() => Promise.all(subjects.map((subject) => grants.load(subject)))),
       ),
     )
-    rows.push([
-      `${count.toLocaleString('en')} × ${permissions}`,
-      median(load!),
-      median(loadMany!),
-      ratio(load!, loadMany!),
-    ])
+    rows.push([`${count.toLocaleString('en')} × ${permissions}`, median(load), median(loadMany), ratio(load, loadMany)])
   }
   table('A cold start, in ms', ['subjects × permissions', 'one query each', 'loadMany', 'times as fast'], rows)
   await pool.end()
@@ -78,11 +73,7 @@ export async function restart(db) {
   table(
     "A restarted replica's first 5,000 requests",
     ['replica', 'waited for a load', 'share'],
-    Object.entries(results).map(([name, counts]) => [
-      name,
-      median(counts),
-      ratio(counts, results['without remember']!),
-    ]),
+    Object.entries(results).map(([name, counts]) => [name, median(counts), ratio(counts, results['without remember'])]),
   )
   await pool.end()
 }

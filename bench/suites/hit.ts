@@ -19,19 +19,19 @@ export async function hit() {
     const started = await Promise.all(
       NAMES.map((name) => startWorker('lookups', { name, workload, lookups: sized(100_000, 1000) })),
     )
-    const workers = Object.fromEntries(NAMES.map((name, at) => [name, started[at]!]))
-    const results = await interleave(NAMES, 9, async (name) => (await workers[name]!.ask('time')).nanoseconds as number)
+    const workers = Object.fromEntries(NAMES.map((name, at) => [name, started[at]]))
+    const results = await interleave(NAMES, 9, async (name) => (await workers[name].ask('time')).nanoseconds as number)
     await Promise.all(started.map(({ stop }) => stop()))
 
-    const ours = results['grant-cache']!
+    const ours = results['grant-cache']
     times.push([
       describe(workload),
       median(ours),
-      ...PEERS.map((peer) => `${figure(median(results[peer]!))}: ${ratio(ours, results[peer]!)}`),
+      ...PEERS.map((peer) => `${figure(median(results[peer]))}: ${ratio(ours, results[peer])}`),
     ])
     const [own, ...others] = started.map(({ ready }) => ready.bytes as number)
     if (workload.subjects >= 1000)
-      heaps.push([describe(workload), own, ...others.map((bytes) => `${figure(bytes)}: ${(own! / bytes).toFixed(2)}`)])
+      heaps.push([describe(workload), own, ...others.map((bytes) => `${figure(bytes)}: ${(own / bytes).toFixed(2)}`)])
   }
   table("One hit, in ns, and ours as a share of each peer's", ['subjects × permissions', ...NAMES], times)
   table("Heap an entry, in bytes, and ours as a share of each peer's", ['subjects × permissions', ...NAMES], heaps)

@@ -82,13 +82,13 @@ export async function revoke(db) {
         while (times.length < sized(processes === 2 ? 400 : 100, 3)) times.push(await timed(run[kind]))
         return times
       })
-      const [ours, theirs] = KINDS.map((kind) => results[kind]!.map(median)) as [number[], number[]]
+      const [ours, theirs] = KINDS.map((kind) => results[kind].map(median)) as [number[], number[]]
       latencies.push([
         processes,
         way,
         median(theirs),
         median(ours),
-        quantile(results.settled!.flat(), 0.99),
+        quantile(results.settled.flat(), 0.99),
         ratio(ours, theirs),
       ])
     }
@@ -100,7 +100,7 @@ export async function revoke(db) {
       }
       return (50 * each * 1000) / (await timed(() => Promise.all(Array.from({ length: 50 }, lane))))
     })
-    throughputs.push([processes, median(notifyOnly!), median(settled!), ratio(settled!, notifyOnly!)])
+    throughputs.push([processes, median(notifyOnly), median(settled), ratio(settled, notifyOnly)])
   }
   await Promise.all([close(), ...holders.map(({ stop }) => stop())])
   table(

@@ -7,18 +7,23 @@ async function race(db, framework: string, names: string[], changes: Partial<Wor
   const workload = { ...USUAL, ...sized(changes, { subjects: 100 }) }
   await createTables(db, workload)
   const paths = traffic(workload, 50_000).map(({ tenantId, accountId }) => `/${tenantId}/notes/${accountId}`)
-  const started = await Promise.all(names.map((name) => startWorker('server', { framework, name, workload })))
-  const results = await interleave(names, 15, async (name) => {
-    const { ask, ready } = started[names.indexOf(name)]!
-    await ask('begin', changesASecond)
-    const { requests, seconds, p99 } = await wrk(ready.url, paths)
-    const { cpu, queries } = await ask('end')
-    return { rate: requests / seconds, cpu: cpu / requests, p99, queries: (1000 * queries) / requests }
-  })
-  await Promise.all(started.map(({ stop }) => stop()))
+  const results = Object.fromEntries(names.map((name) => [name, [] as object[]]))
+  // A process keeps its luck with the compiler for life, so each contender gets several.
+  for (let generation = 0; generation < sized(4, 1); generation++) {
+    const started = await Promise.all(names.map((name) => startWorker('server', { framework, name, workload })))
+    const rounds = await interleave(names, 4, async (name) => {
+      const { ask, ready } = started[names.indexOf(name)]
+      await ask('begin', changesASecond)
+      const { requests, seconds, p99 } = await wrk(ready.url, paths)
+      const { cpu, queries } = await ask('end')
+      return { rate: requests / seconds, cpu: cpu / requests, p99, queries: (1000 * queries) / requests }
+    })
+    for (const name of names) results[name].push(...rounds[name])
+    await Promise.all(started.map(({ stop }) => stop()))
+  }
   return {
     label: `${framework}, ${describe(workload)}`,
-    of: (name: string, field: string) => results[name]!.map((result) => result[field] as number),
+    of: (name: string, field: string) => results[name].map((result) => result[field] as number),
   }
 }
 
@@ -41,7 +46,7 @@ async function routes(db, title: string, races: [string, string[], Partial<Workl
 
 export const fastify = (db) =>
   routes(db, 'A warm guarded Fastify route', [
-    ['Fastify', ['grant-cache', 'grant-cache after transactions', ...sized(PEERS, []), 'the join'], {}],
+    ['Fastify', ['empty hook', 'grant-cache', 'grant-cache after transactions', ...sized(PEERS, []), 'the join'], {}],
     ...sized<any>(
       [
         ['Fastify', ['grant-cache'], { subjects: 100, permissions: 3, ids: 'integer' }],

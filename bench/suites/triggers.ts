@@ -25,7 +25,7 @@ export async function triggers(db) {
       await client.query('VACUUM FULL memberships')
       return update()
     })
-    rows.push([what, median(none!), ratio(triggers!, none!), ratio(columns!, none!)])
+    rows.push([what, median(none), ratio(triggers, none), ratio(columns, none)])
   }
   client.release()
   table('An update with triggers', ['update', 'ms without', 'with triggers', 'with `columns`'], rows)

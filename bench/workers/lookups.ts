@@ -14,8 +14,8 @@ const fresh = ({ tenantId, accountId }) => ({ tenantId: copy(tenantId), accountI
 const requests = traffic(workload, lookups)
 
 let loads = 0
-const read = async () => JSON.parse(rows[loads++ % rows.length]!)
-const { get } = await CONTENDERS[name]!({ pool: newPool(), postgresUrl: DATABASE_URL, read })
+const read = async () => JSON.parse(rows[loads++ % rows.length])
+const { get } = await CONTENDERS[name]({ pool: newPool(), postgresUrl: DATABASE_URL, read })
 
 const before = await settledHeap()
 for (let at = 0; at < workload.subjects; at++) {

@@ -13,11 +13,12 @@ const subject = ({ params }) => ({ tenantId: params.tenantId, accountId: params.
 // A channel for each, so that one's clears do not reach another.
 const options = { pool, subject, logger: quiet, channel: `bench_${process.pid}`, ...grantOptions(read) }
 const PATH = '/:tenantId/notes/:accountId'
+const CONTROLS = { none: [], 'empty hook': (_request, _reply, done) => done() }
 const BODY = { notes: [] }
 
 let cache: any =
   name in CONTENDERS && !ours
-    ? await CONTENDERS[name]!({ pool, read, postgresUrl: DATABASE_URL })
+    ? await CONTENDERS[name]({ pool, read, postgresUrl: DATABASE_URL })
     : { get: read, forget() {} }
 const check = async (request) => {
   if (!(await cache.get(subject(request))).permissions.includes('note.read')) throw new Error('Forbidden')
@@ -34,7 +35,7 @@ async function fastifyServer() {
     adopt(app.grants)
     app.post(PATH, { config: { transaction: true } }, async (request) => (await request.tx.query('SELECT 1')).rows)
   }
-  app.get(PATH, { preHandler: ours ? app.requireGrants('note.read') : name === 'none' ? [] : check }, () => BODY)
+  app.get(PATH, { preHandler: ours ? app.requireGrants('note.read') : (CONTROLS[name] ?? check) }, () => BODY)
   return app.listen({ host: '127.0.0.1', port: 0 })
 }
 

@@ -16,13 +16,15 @@ const pool = newPool()
 const proxies = [await Proxy.to(DATABASE_URL), await Proxy.to(redisUrl)] as const
 let afterRead: (() => Promise<void>) | undefined
 const read = (subject) => readOne(pool, subject).finally(afterRead)
-const writer = await CONTENDERS[name]!({ pool, read, postgresUrl: DATABASE_URL, redisUrl })
-const reader = await CONTENDERS[name]!({ pool, read, postgresUrl: proxies[0].url, redisUrl: proxies[1].url })
+const writer = await CONTENDERS[name]({ pool, read, postgresUrl: DATABASE_URL, redisUrl })
+const reader = await CONTENDERS[name]({ pool, read, postgresUrl: proxies[0].url, redisUrl: proxies[1].url })
 await delay(sized(2100, 100))
 
 async function revoke(subject) {
   const { rows } = await pool.query(`${CHANGE_ROLE} RETURNING role_id`, [subject.tenantId, subject.accountId])
   await writer.forget(subject)
+  // A client's next request is at least one round trip away.
+  await pool.query('SELECT 1')
   return async () => (await reader.get(subject)).roleId !== rows[0].role_id
 }
 

@@ -1,4 +1,5 @@
 import type { RevocationBus } from '../bus/revocation-bus.js'
+import type { Key, Match } from '../cache/key-shape.js'
 import type { DatabaseHandle } from '../database/queryable.js'
 import { checkOptions, required, type Rules } from '../support/options.js'
 import { Keyed } from './keyed.js'
@@ -6,21 +7,24 @@ import { aHandle, KEYED_RULES, type KeyedOptions, type LookupOptions } from './k
 import type { Loader } from './loader.js'
 import type { CacheStats } from './stats.js'
 
-export interface RowCacheOptions extends Pick<KeyedOptions<unknown>, 'bus' | 'ttl' | 'maxEntries'> {
+export interface RowCacheOptions<Part extends string = never> extends Pick<
+  KeyedOptions<unknown, Part>,
+  'bus' | 'ttl' | 'maxEntries' | 'key'
+> {
   /** Usually the table's name. */
   topic: string
 }
 
-const { bus, topic, ttl, maxEntries } = KEYED_RULES
-const RULES: Rules<RowCacheOptions> = { bus, topic: required(topic), ttl, maxEntries }
+const { bus, topic, ttl, maxEntries, key } = KEYED_RULES
+const RULES: Rules<RowCacheOptions> = { bus, topic: required(topic), ttl, maxEntries, key }
 
-/** One table's rows by id. A writer always reads its own write, and nothing is held without a bus. */
-export class RowCache<Row> {
-  readonly #rows: Keyed<Row>
+/** One table's rows by their key. A writer always reads its own write, and nothing is held without a bus. */
+export class RowCache<Row, Part extends string = never> {
+  readonly #rows: Keyed<Row, Part>
 
-  constructor(options: RowCacheOptions) {
+  constructor(options: RowCacheOptions<Part>) {
     checkOptions('RowCache', options, RULES)
-    this.#rows = new Keyed<Row>(options)
+    this.#rows = new Keyed<Row, Part>(options)
   }
 
   get size(): number {
@@ -31,14 +35,14 @@ export class RowCache<Row> {
     this.#rows.serve(bus)
   }
 
-  load(key: string, loader: Loader<Row>, options?: LookupOptions): Promise<Row> {
+  load(key: Key<Part>, loader: Loader<Row, Part>, options?: LookupOptions): Promise<Row> {
     return this.#rows.load(key, loader, options)
   }
 
   /** Publishes on the current transaction, on `tx` if it is another library's, or else on the pool. */
-  async forget(key: string, options: { tx?: DatabaseHandle } = {}): Promise<void> {
+  async forget(match: Match<Part>, options: { tx?: DatabaseHandle } = {}): Promise<void> {
     checkOptions('forget()', options, { tx: aHandle })
-    await (options.tx ? this.#rows.forget(options.tx, key) : this.#rows.forgetOrDrop(key))
+    await (options.tx ? this.#rows.forget(options.tx, match) : this.#rows.forgetOrDrop(match))
   }
 
   stats(): CacheStats {

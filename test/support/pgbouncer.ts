@@ -1,13 +1,12 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync, rmSync, writeFileSync } from 'node:fs'
-import { delimiter, join } from 'node:path'
+import { rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { accepts, freePort, serverFolder, unprivileged } from './cluster.js'
+import { findProgram } from './process.js'
 import { until } from './wait.js'
 
-const program = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
-  .map((folder) => join(folder, 'pgbouncer'))
-  .find((path) => existsSync(path))
+const program = findProgram('pgbouncer')
 
 export const needsPgBouncer = () => ({ skip: program ? false : 'PgBouncer is not installed' })
 

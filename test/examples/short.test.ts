@@ -1,0 +1,61 @@
+import { execFile } from 'node:child_process'
+import { createHmac } from 'node:crypto'
+import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
+import t from 'tap'
+import { startServer } from '../support/process.js'
+import { world } from '../support/world.js'
+
+t.jobs = 3
+
+const example = (name: string) => new URL(`../../examples/short/${name}.ts`, import.meta.url)
+const settings = (w) => ({
+  DATABASE_URL: w.url,
+  PORT: '0',
+  JWT_SECRET: 'test',
+  TSX_TSCONFIG_PATH: 'examples/tsconfig.json',
+})
+
+function tokenFor(sub: string) {
+  const signed = [{ alg: 'HS256', typ: 'JWT' }, { sub }]
+    .map((part) => Buffer.from(JSON.stringify(part)).toString('base64url'))
+    .join('.')
+  return `Bearer ${signed}.${createHmac('sha256', 'test').update(signed).digest('base64url')}`
+}
+
+for (const name of ['express-knex', 'fastify-jwt-drizzle', 'nestjs']) {
+  t.test(`${name}: a role change on one replica is refused on the other`, async (t) => {
+    const w = await world(t)
+    const servers = await Promise.all(
+      [1, 2].map(() => startServer(example(name), { ...settings(w), NODE_ENV: 'test' })),
+    )
+    w.defer(() => Promise.all(servers.map((server) => server.stop())))
+    const ask = async (at: number, who: string, method: string, path: string) =>
+      (
+        await fetch(`${servers[at]!.url}/acme${path}`, {
+          method,
+          headers: { 'x-account': who, authorization: tokenFor(who) },
+        })
+      ).status
+    t.equal(await ask(1, 'bob', 'GET', '/notes'), 200)
+    t.equal(await ask(0, 'bob', 'PUT', '/members/bob/role/admin'), 403)
+    t.equal(await ask(0, 'ann', 'PUT', '/members/bob/role/suspended'), 200)
+    t.equal(await ask(1, 'bob', 'GET', '/notes'), 403)
+  })
+}
+
+for (const [name, output] of Object.entries({
+  watch: 'Welcome\nClosed: 1008 Permission revoked\n',
+  events: 'Rolled back: The last admin stays\nHandled member.suspended for bob\n',
+  'warm-start': 'First run: starts with 0 in memory\nSecond run: starts with 1 in memory\n',
+  script: 'No replica serves the old role now.\n',
+})) {
+  // Alone, since they share the default channel.
+  t.test(`${name} runs and exits`, { buffered: false }, async (t) => {
+    const env = { ...process.env, ...settings(await world(t)), NODE_OPTIONS: '' }
+    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', fileURLToPath(example(name))], {
+      env,
+    })
+    t.equal(stdout, output)
+  })
+}
