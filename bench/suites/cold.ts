@@ -22,14 +22,14 @@ async function withReplica<T>(pool, options, use: (grants) => Promise<T>) {
 export async function cold(db) {
   const pool = newPool()
   const rows: unknown[][] = []
-  for (const [count, permissions] of sized(
+  for (const [count, permissions] of sized<[number, number][]>(
     [
       [5000, 40],
       [5000, 3],
       [50_000, 40],
     ],
     [[100, 3]],
-  ) as [number, number][]) {
+  )) {
     const subjects = await createTables(db, { ...USUAL, subjects: count, permissions })
     const { load, loadMany } = await interleave(['load', 'loadMany'], count > 5000 ? 3 : 9, (name) =>
       withReplica(pool, name === 'load' ? {} : batched, (grants) =>

@@ -17,9 +17,10 @@ export interface Server {
   stop(): Promise<number | null>
 }
 
-/** Starts a TypeScript program in a process of its own, and waits for it to print its URL. */
+/** Starts a program in a process of its own, and waits for it to print its URL. */
 export async function startServer(program: URL, env: Record<string, string | undefined>): Promise<Server> {
-  const child = spawn(process.execPath, ['--import', 'tsx', fileURLToPath(program)], {
+  const loader = program.pathname.endsWith('.ts') ? ['--import', 'tsx'] : []
+  const child = spawn(process.execPath, [...loader, fileURLToPath(program)], {
     // tap's own loaders would otherwise be inherited.
     env: { ...process.env, NODE_OPTIONS: '', ...env },
     stdio: ['ignore', 'pipe', 'inherit'],

@@ -1,0 +1,76 @@
+import { spawnSync } from 'node:child_process'
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import t from 'tap'
+import { BUS_RULES } from '../../plugin/bus/bus-options.js'
+import * as core from '../../plugin/core.js'
+import { KEYED_RULES } from '../../plugin/keyed/keyed-options.js'
+
+const read = (path: string) => readFileSync(path, 'utf8')
+const PAGES = [
+  'README.md',
+  'CONTRIBUTING.md',
+  'CHANGELOG.md',
+  'examples/files/README.md',
+  ...readdirSync('docs').map((name) => `docs/${name}`),
+].filter((path) => path.endsWith('.md'))
+
+t.test('the code in the docs compiles', async (t) => {
+  // Inside the package, so that it can import the package by name.
+  const folder = '.cache/docs'
+  rmSync(folder, { recursive: true, force: true })
+  mkdirSync(folder, { recursive: true })
+  for (const page of PAGES) {
+    for (const [at, [, code]] of [...read(page).matchAll(/^```ts\n(.*?)^```/gms)].entries()) {
+      writeFileSync(join(folder, `${page.replace(/\W/g, '-')}-${at + 1}.ts`), `${code}\nexport {}\n`)
+    }
+  }
+  const include = ['*.ts', '../../test/package/docs-context.d.ts']
+  writeFileSync(
+    join(folder, 'tsconfig.json'),
+    JSON.stringify({
+      extends: '../../examples/tsconfig.json',
+      compilerOptions: { incremental: false, tsBuildInfoFile: null },
+      include,
+    }),
+  )
+  const { status, stdout } = spawnSync('npx', ['tsc', '-p', folder], {
+    encoding: 'utf8',
+    env: { ...process.env, NODE_OPTIONS: '' },
+  })
+  t.same({ status, stdout }, { status: 0, stdout: '' })
+  t.ok(readdirSync(folder).length > 20)
+})
+
+t.test('every link leads to a file, and to its heading', async (t) => {
+  const anchors = (path: string) =>
+    [...read(path).matchAll(/^#+ (.*)/gm)].map(([, title]) => title!.toLowerCase().replaceAll(' ', '-'))
+  const broken = PAGES.flatMap((page) =>
+    [...read(page).matchAll(/\]\(([^)#:]*)(?:#([^)]*))?\)/g)]
+      .filter(([, file, anchor]) => {
+        const target = file ? join(dirname(page), file) : page
+        return !existsSync(target) || (anchor && !anchors(target).includes(anchor))
+      })
+      .map(([link]) => `${page} ${link}`),
+  )
+  t.same(broken, [])
+})
+
+t.test('the reference has every export, option and error code', async (t) => {
+  const codes = new Set(read('plugin/support/errors.ts').match(/GRANT_CACHE_\w+/g))
+  const names = [...Object.keys({ ...core, ...BUS_RULES, ...KEYED_RULES }), ...codes]
+  t.same(
+    names.filter((name) => !read('docs/reference.md').includes(`\`${name}\``)),
+    [],
+  )
+})
+
+t.test('the public types have no `any`', async (t) => {
+  const declarations = readdirSync('dist', { recursive: true, encoding: 'utf8' }).filter((path) =>
+    path.endsWith('.d.ts'),
+  )
+  t.same(
+    declarations.filter((path) => /\bany\b/.test(read(join('dist', path)).replace(/\/\*.*?\*\/|"[^"]*"/gs, ''))),
+    [],
+  )
+})
