@@ -1,7 +1,6 @@
 import type { Feed } from '../cache/memory.js'
 import type { Cancel } from '../support/clock.js'
 import type { Notification } from './connection.js'
-import type { Holder } from './roster.js'
 import type { Settled } from './settler.js'
 import type { Unreadable, Withdrawal } from './wire.js'
 
@@ -32,7 +31,6 @@ export interface Receiver {
 /** How a bus reaches the other replicas. */
 export interface Link extends Feed {
   readonly status: BusStatus
-  readonly holders: readonly Holder[]
   start(): Promise<void>
   close(): Promise<void>
   settle(): Promise<Settled>

@@ -44,8 +44,10 @@ ${TARGET_USAGE}`,
         outcome.replicas > 0
           ? `Replicas holding a lease: ${outcome.replicas}.`
           : `No replica was heard on ${channel}: check --channel if some are busy.`
-      if (given.flags.json) printJson(outcome)
-      else printLine(`Withdrawn and settled in ${outcome.milliseconds} ms. ${heard}`)
+      const topic = given.values.topic?.trim() ?? (given.flags.all ? undefined : DEFAULT_TOPIC)
+      const from = topic === undefined ? 'every topic' : `the topic '${topic}'`
+      if (given.flags.json) printJson({ ...outcome, topic })
+      else printLine(`Withdrawn from ${from}, and settled in ${outcome.milliseconds} ms. ${heard}`)
       return EXIT.ok
     })
   },

@@ -3,13 +3,13 @@ import { closeWhenRevoked } from '../http/close-when-revoked.js'
 import { RequestWithdrawals } from '../http/request-withdrawals.js'
 import { transactionOfRequest } from '../http/route-transaction.js'
 import type { ForgetGrants } from '../http/types.js'
+import { badOption } from '../support/options.js'
 import { ExpressState, type Service } from './state.js'
 
-// Each property added to an Express request costs it several per cent, so none is:
-// the state lives in `res.locals`, and the accessors on the prototype that Express offers for extending.
+// Each property added to an Express request slows it, so the accessors go on the prototype that Express offers.
 // A registered symbol, since two copies of this package share that prototype.
 const STATE = Symbol.for('grant-cache.state')
-type Locals = { [STATE]?: ExpressState } | undefined
+type Carrier = Request & { [STATE]?: ExpressState }
 
 const PROPERTIES: Record<string, (state: ExpressState) => unknown> = {
   grants: (state) => state.currentGrants(),
@@ -28,14 +28,16 @@ const extended = new WeakSet<object>()
 
 /** Extends `express.request`, which every app and mounted app inherits from. */
 function extend(appRequest: object): void {
+  if (!('accepts' in appRequest))
+    throw badOption('This middleware needs a request of Express 4 or 5. Mount it on an app.')
   extended.add(appRequest)
-  let base = appRequest
+  let base: object = appRequest
   while ('accepts' in Object.getPrototypeOf(base)) base = Object.getPrototypeOf(base) as object
   for (const [name, read] of Object.entries(PROPERTIES)) {
     Object.defineProperty(base, name, {
       configurable: true,
-      get(this: Request): unknown {
-        const state = (this.res?.locals as Locals)?.[STATE]
+      get(this: Carrier): unknown {
+        const state = this[STATE]
         return state && read(state)
       },
       // Another app in the process may use the same name.
@@ -46,13 +48,12 @@ function extend(appRequest: object): void {
   }
 }
 
-export function stateOf(service: Service, req: Request, res: Response): ExpressState {
-  const locals = res.locals as NonNullable<Locals>
-  const earlier = locals[STATE]
+export function stateOf(service: Service, req: Carrier, res: Response): ExpressState {
+  const earlier = req[STATE]
   if (earlier?.service === service) return earlier
   const appRequest = Object.getPrototypeOf(req) as object
   if (!extended.has(appRequest)) extend(appRequest)
-  const state = (locals[STATE] = new ExpressState(service, req, res))
+  const state = (req[STATE] = new ExpressState(service, req, res))
   state.reply = earlier?.reply
   return state
 }

@@ -41,7 +41,7 @@ declare module 'fastify' {
   interface FastifyContextConfig {
     /** `false` skips loading `request.grants`. */
     grants?: boolean
-    transaction?: boolean | TransactionOptions
+    transaction?: boolean | (TransactionOptions & object)
   }
 }
 

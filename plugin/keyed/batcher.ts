@@ -5,6 +5,9 @@ import { codeOf } from '../support/errors.js'
 
 export const LARGEST_BATCH = 250
 
+/** A loader's mistake, a system error, or Postgres unreachable or overloaded. Smaller batches would only add to that. */
+const NO_KEYS_FAULT = /^(GRANT_CACHE_BAD_LOADER$|E[A-Z]+$|08|53|57)/
+
 export interface Wanted {
   readonly parts: Parts
   readonly load: Load
@@ -47,7 +50,7 @@ export class Batcher {
       const values = await this.#loadBatch(batch)
       batch.forEach(({ resolve }, at) => resolve(values[at]))
     } catch (error) {
-      if (batch.length === 1 || codeOf(error) === 'GRANT_CACHE_BAD_LOADER')
+      if (batch.length === 1 || NO_KEYS_FAULT.test(codeOf(error) ?? ''))
         return batch.forEach(({ reject }) => reject(error))
       // One stranger's malformed id must not fail everybody's lookup.
       for (const { load } of batch) load.forgetWhatWasSaid()

@@ -9,7 +9,6 @@ import { ignore } from '../support/errors.js'
 const ALONE: Link = {
   clock: systemClock,
   live: true,
-  holders: [],
   status: { state: 'connected', leased: true, peers: 0, backendPid: undefined, error: undefined },
   whenLive: () => undefined,
   settle: () => Promise.resolve({ duration: 0, silent: [] }),

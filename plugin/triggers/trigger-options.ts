@@ -19,7 +19,7 @@ export interface TriggerOptions<Name extends string = string> {
   channel?: string
 }
 
-export const TRIGGER_RULES: Rules<TriggerOptions> = {
+const TRIGGER_RULES: Rules<TriggerOptions> = {
   table: required(aTable),
   schema: aSqlName,
   match: required(

@@ -30,6 +30,16 @@ for (const name of ['express4', 'express']) {
     t.match(await get('/acme/bare'), { status: 500, body: /subject has changed/ })
   })
 
+  t.test(`${name}: grants outlast a mounted app and new locals, and other requests may use the name`, async (t) => {
+    const { app, auth, get } = await setUp(t)
+    app.use('/mounted', (await import(name)).default().use(auth))
+    app.get('/mounted', (req, res) => res.json(((res.locals = {}), req.grants)))
+    app.get('/unrelated', (req, res) => res.json({ before: req.grants, after: ((req.grants = 'own'), req.grants) }))
+    t.equal((await get('/mounted')).body.role, 'reader')
+    t.strictSame((await get('/unrelated')).body, { after: 'own' })
+    t.throws(() => auth({}, {}, () => {}), /needs a request of Express/)
+  })
+
   t.test(`${name}: next() and callbacks decide a transaction too`, async (t) => {
     const { w, app, auth, get } = await setUp(t)
     const route = (path, then, ...later) => {

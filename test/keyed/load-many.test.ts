@@ -49,6 +49,14 @@ t.test("one malformed id fails its own lookup and nobody else's", async (t) => {
   )
 })
 
+t.test('an outage fails a batch once, with no retries', async (t) => {
+  const cache = localCache({
+    loadMany: () => Promise.reject(Object.assign(new Error('down'), { code: 'ECONNREFUSED' })),
+  })
+  await Promise.all(members(20).map((key) => t.rejects(cache.load(key), /down/)))
+  t.equal(cache.stats().loads.count, 1)
+})
+
 t.test('a lookup in a transaction is never batched with others', async (t) => {
   const w = await world(t)
   const loadMany = async (keys, { db }) => {
