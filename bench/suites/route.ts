@@ -58,7 +58,7 @@ export const fastify = (db) =>
 
 export const express = (db) =>
   routes(db, 'A warm guarded Express route', [
-    ['Express 5', sized(['grant-cache', 'lru-cache', 'the join'], ['grant-cache']), {}],
+    ['Express 5', sized(['grant-cache', 'grant-cache and app.use', 'lru-cache', 'the join'], ['grant-cache']), {}],
     ...sized<any>([['Express 4', ['grant-cache'], { subjects: 100, permissions: 3, ids: 'integer' }]], []),
   ])
 

@@ -46,7 +46,7 @@ async function expressServer() {
     const auth = (await import('../../dist/express.js')).grantCache(options)
     await auth.start()
     adopt(auth.grants)
-    app.use(auth)
+    if (name.endsWith('app.use')) app.use(auth)
     guards.push(auth.requireGrants('note.read'))
   } else if (name !== 'none') guards.push((req, _res, next) => check(req).then(() => next(), next))
   const server = app.get(PATH, guards, (_req, res) => res.json(BODY)).listen(0, '127.0.0.1')
