@@ -1,10 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { execFile } from 'node:child_process'
 import { Socket } from 'node:net'
-import { fileURLToPath } from 'node:url'
-import { promisify } from 'node:util'
 import t from 'tap'
 import { Keyed } from '../../plugin/core.js'
+import { runProgram } from '../support/process.js'
 import { bob, GRANTS } from '../support/roles.js'
 import { until } from '../support/wait.js'
 import { held, LEASE, logged, world } from '../support/world.js'
@@ -210,12 +208,7 @@ t.test('start is idempotent, and harmless after close', async (t) => {
 for (const moment of ['connecting', 'connected', 'black-holed', 'refused']) {
   t.test(`the process exits by itself after closing a bus that is ${moment}`, async (t) => {
     const w = await world(t)
-    const program = fileURLToPath(new URL('close-and-exit.ts', import.meta.url))
-    const env = { ...process.env, NODE_OPTIONS: '' }
-    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', program, w.url, moment], {
-      env,
-      timeout: 60_000,
-    })
+    const stdout = await runProgram(new URL('close-and-exit.ts', import.meta.url), [w.url, moment])
     t.equal(stdout, 'left running: none\n')
   })
 }

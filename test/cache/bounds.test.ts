@@ -1,21 +1,16 @@
 import t from 'tap'
 import { settledHeap } from '../support/heap.js'
-import { holds, localCache } from '../support/local.js'
+import { localCache } from '../support/local.js'
+import { runProgram } from '../support/process.js'
 import { ann, bob } from '../support/roles.js'
 import { held, world } from '../support/world.js'
 
 const MB = 1e6
 
 t.test("a million strangers' keys take under 10 MB, and push out no member", async (t) => {
-  const load = ({ accountId }) => (accountId === 'bob' ? 'grants' : null)
-  const cache = localCache({ load, negativeTtl: 600_000, ttl: 600_000, coalesce: true })
-  await cache.load(bob)
-  const before = await settledHeap()
-  for (let stranger = 0; stranger < 1_000_000; stranger++)
-    await cache.load({ tenantId: `t${stranger}`, accountId: `a${stranger}` })
-  t.ok((await settledHeap()) - before < 10 * MB)
-  t.equal(cache.size, 10_001)
-  t.ok(await holds(cache, bob))
+  const { grew, ...outcome } = JSON.parse(await runProgram(new URL('strangers.ts', import.meta.url)))
+  t.ok(grew < 10 * MB, `${grew} bytes`)
+  t.same(outcome, { size: 10_001, memberKept: true })
 })
 
 t.test('a forget of 100,000 subjects is one notification', async (t) => {

@@ -1,12 +1,7 @@
-import { execFile } from 'node:child_process'
 import { createHmac } from 'node:crypto'
-import { fileURLToPath } from 'node:url'
-import { promisify } from 'node:util'
 import t from 'tap'
-import { startServer } from '../support/process.js'
+import { runProgram, startServer } from '../support/process.js'
 import { world } from '../support/world.js'
-
-t.jobs = 3
 
 const example = (name: string) => new URL(`../../examples/short/${name}.ts`, import.meta.url)
 const settings = (w) => ({
@@ -23,6 +18,7 @@ function tokenFor(sub: string) {
   return `Bearer ${signed}.${createHmac('sha256', 'test').update(signed).digest('base64url')}`
 }
 
+// One at a time, since the examples share the default channel.
 for (const name of ['express-knex', 'fastify-jwt-drizzle', 'nestjs']) {
   t.test(`${name}: a role change on one replica is refused on the other`, async (t) => {
     const w = await world(t)
@@ -50,12 +46,7 @@ for (const [name, output] of Object.entries({
   'warm-start': 'First run: starts with 0 in memory\nSecond run: starts with 1 in memory\n',
   script: 'No replica serves the old role now.\n',
 })) {
-  // Alone, since they share the default channel.
-  t.test(`${name} runs and exits`, { buffered: false }, async (t) => {
-    const env = { ...process.env, ...settings(await world(t)), NODE_OPTIONS: '' }
-    const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', fileURLToPath(example(name))], {
-      env,
-    })
-    t.equal(stdout, output)
+  t.test(`${name} runs and exits`, async (t) => {
+    t.equal(await runProgram(example(name), [], settings(await world(t))), output)
   })
 }

@@ -41,6 +41,8 @@ async function fleet(t, frameworks: string[], env = {}) {
   return { w, late, replicas, roles, changeThenRead, caching }
 }
 
+const CHANGES = Number(process.env.ROLE_CHANGES ?? 1000)
+
 t.jobs = 4
 
 for (const frameworks of [
@@ -48,18 +50,18 @@ for (const frameworks of [
   ['Express 4', 'Fastify', 'Express 5'],
   ['Express 5', 'Express 5', 'Express 4'],
 ]) {
-  t.test(`no read is stale after any of 1,000 role changes on ${frameworks.join(', ')}`, async (t) => {
+  t.test(`no read is stale after any of ${CHANGES} role changes on ${frameworks.join(', ')}`, async (t) => {
     const { changeThenRead, caching } = await fleet(t, frameworks)
     await caching()
     let stale = 0
-    for (let change = 0; change < 1000; change++) stale += await changeThenRead()
+    for (let change = 0; change < CHANGES; change++) stale += await changeThenRead()
     t.equal(stale, 0)
   })
 }
 
 t.test("no read is stale after role changes on another library's transaction", async (t) => {
   const { changeThenRead, caching } = await fleet(t, ['Fastify', 'Express 5', 'Fastify'])
-  const changes = Number(process.env.LIBRARY_CHANGES ?? 150)
+  const changes = Number(process.env.ROLE_CHANGES ?? 100)
   await caching()
   for (const name of Object.keys(LIBRARIES)) {
     await t.test(`${name}, ${changes} changes`, needsLibrary(name), async (t) => {

@@ -2,8 +2,10 @@ import t from 'tap'
 import { DEFEATS, patcher } from './defeats.js'
 import { search, Simulation } from './simulation.js'
 
-t.test('both promises hold through 2,000 schedules of faults', async (t) => {
-  const { failure, lookups, hits } = await search(1, 2000)
+const SEEDS = Number(process.env.SIMULATION_SEEDS ?? 2000)
+
+t.test(`both promises hold through ${SEEDS} schedules of faults`, async (t) => {
+  const { failure, lookups, hits } = await search(1, SEEDS)
   t.equal(failure, undefined, 'replay a failure with: npm run simulate -- --seed N')
   t.ok(hits > lookups / 10, 'and memory did answer')
 })

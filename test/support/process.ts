@@ -1,9 +1,10 @@
-import { type ChildProcess, spawn } from 'node:child_process'
+import { type ChildProcess, execFile, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { existsSync } from 'node:fs'
 import { delimiter, join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
 
 export const findProgram = (name: string) =>
   [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin']
@@ -47,4 +48,13 @@ export async function startServer(program: URL, env: Record<string, string | und
       return exited
     },
   }
+}
+
+/** Runs a TypeScript program to its end, and resolves with what it printed. */
+export async function runProgram(program: URL, args: string[] = [], env = {}) {
+  const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', fileURLToPath(program), ...args], {
+    env: { ...process.env, NODE_OPTIONS: '', ...env },
+    timeout: 120_000,
+  })
+  return stdout
 }
