@@ -1,5 +1,6 @@
 import { chromium } from 'playwright-core'
 import t from 'tap'
+import { scratchDatabase } from '../support/find-postgres.js'
 import { findProgram, startServer } from '../support/process.js'
 import { until } from '../support/wait.js'
 import { world } from '../support/world.js'
@@ -7,7 +8,9 @@ import { world } from '../support/world.js'
 const executablePath = findProgram('chromium') ?? findProgram('google-chrome')
 
 t.test('the page grants, revokes and freezes', { skip: !executablePath && 'Chromium is not installed' }, async (t) => {
-  const w = await world(t)
+  // A database of its own, since the other examples use the default channel too.
+  const database = await scratchDatabase(process.env.SCRATCH_DATABASE_URL!)
+  const w = await world(t, database.url, () => database.stop())
   const server = await startServer(new URL('../../examples/files/console/main.ts', import.meta.url), {
     SCRATCH_DATABASE_URL: w.url,
     PORT: '0',

@@ -32,7 +32,7 @@ export async function scratchSchema(serverUrl: string): Promise<Postgres & { nam
   return { name, url: url.href, stop: () => runOnce(serverUrl, `DROP SCHEMA ${name} CASCADE`) }
 }
 
-async function scratchDatabase(serverUrl: string): Promise<Postgres> {
+export async function scratchDatabase(serverUrl: string): Promise<Postgres> {
   const name = uniqueName()
   try {
     await runOnce(serverUrl, `CREATE DATABASE ${name}`)
