@@ -1,6 +1,9 @@
 import type { Cancel, Clock } from '../support/clock.js'
 import type { Holder, Roster } from './roster.js'
 
+/** How long a sync waits for the one before it to be acknowledged. Each makes every replica send, so fewer go faster. */
+const GATHER_FOR = 50
+
 /** One sync, shared by the settles that were called before it was sent. */
 interface Round {
   n: number
@@ -38,6 +41,7 @@ export class Settler {
   readonly #waiters = new Set<Waiter>()
   #longer = { lease: 0, until: -Infinity }
   #syncs = 0
+  #sentAt = -Infinity
   #unsent: Round | undefined
   #inFlight: { round: Round; roster: Roster } | undefined
   #timer: { at: number; cancel: Cancel } | undefined
@@ -85,6 +89,11 @@ export class Settler {
     this.#finishDue()
     const line = this.#unsent && !this.#inFlight && this.waiting ? this.#line() : undefined
     if (!line || !this.#unsent) return
+    const now = this.#clock.monotonic()
+    const [first] = this.#waiters
+    if (first?.round !== this.#unsent && now < this.#sentAt + GATHER_FOR)
+      return this.#wakeAt(this.#sentAt + GATHER_FOR, now)
+    this.#sentAt = now
     this.#inFlight = { round: this.#unsent, roster: line.roster }
     this.#unsent.n = ++this.#syncs
     this.#unsent = undefined
