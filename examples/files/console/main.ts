@@ -68,7 +68,7 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => void stop()
 await delay(DEFAULT_LEASE)
 try {
   console.log(`Open ${await app.listen({ host: '127.0.0.1', port: Number(process.env.PORT ?? 3000) })}`)
-  for (const { name, server } of replicas) console.log(`Replica ${name} is at ${server.url}/tenants/acme`)
+  for (const { name, server } of replicas) console.log(`Replica ${name} is at ${server.url}`)
 } catch (error) {
   console.error(`${String(error)}\nSet PORT to a free port.`)
   process.exitCode = 1
