@@ -43,22 +43,28 @@ export class Verifier {
   }
 
   compare(held: Entry<unknown>, loaded: unknown): void {
-    const { memory, attachment } = this.#reader
-    if (!memory.answersWith(held) || sameAnswer(held.value, loaded)) return
+    if (!this.#reader.memory.answersWith(held) || sameAnswer(held.value, loaded)) return
     this.#verdicts.evict(held)
     if (this.#unexplained.size >= MOST_SUSPECTS) return
     this.#unexplained.add(held)
     this.#suspects.add(held)
-    // One lease for a writer that publishes after its commit. Under a lease, all that is older than another has arrived.
-    attachment.feed.clock.watchdog(2 * attachment.lease, () => {
-      if (this.#dismiss(held) && attachment.feed.live) this.#verdicts.report(held, loaded)
-    })
+    this.#judgeLater(held, loaded)
   }
 
   withdraw(selector: Selector): void {
     if (this.#unexplained.size === 0) return
     for (const held of selector.length > 0 ? this.#suspects.select(selector) : [...this.#unexplained])
       this.#dismiss(held)
+  }
+
+  /** One lease for a writer that publishes after its commit. Under a lease, all that is older than another has arrived. */
+  #judgeLater(held: Entry<unknown>, loaded: unknown): void {
+    const { feed, lease, bus } = this.#reader.attachment
+    feed.clock.watchdog(2 * lease, () => {
+      const live = feed.live
+      if (!live && bus?.status.state === 'connected') this.#judgeLater(held, loaded)
+      else if (this.#dismiss(held) && live) this.#verdicts.report(held, loaded)
+    })
   }
 
   #dismiss(held: Entry<unknown>): boolean {

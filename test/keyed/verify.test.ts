@@ -79,6 +79,25 @@ for (const options of [{ mode: 'shadow' }, { verify: 1 }]) {
   })
 }
 
+t.test('a lapse puts a report off, and a withdrawal that was held up cancels it', async (t) => {
+  const w = await world(t)
+  const proxy = await w.proxy()
+  const writer = await w.replica()
+  const { bus, grants } = await w.replica({ listener: proxy.url, lease: 400 }, { mode: 'shadow' })
+  const reported: unknown[] = []
+  grants.on('mismatch', ({ key }) => reported.push(key))
+  for (const who of [ann, bob]) await held(grants, who)
+  await w.db.query("UPDATE memberships SET role_id = 'suspended'")
+  await until(() => Promise.all([ann, bob].map((who) => grants.load(who))).then(() => grants.stats().withdrawn === 2))
+  proxy.blackHole()
+  await writer.grants.forget(w.db, ann)
+  // Set later than the verifier's timers and for as long, so it fires after them.
+  await new Promise<void>((resolve) => bus.link.clock.after(2 * 400 + 50, resolve))
+  proxy.restore()
+  await until(() => reported.length > 0)
+  t.same(reported, [bob])
+})
+
 t.test('another order of a list is no mismatch, and another item is', async (t) => {
   const w = await world(t)
   const { grants } = await w.replica({}, { mode: 'shadow' })

@@ -104,7 +104,7 @@ t.test('a signal or the returned function ends it, and leaves the other watchers
 
 t.test('with 10,000 watchers, one account reloads one key, and a reconnect leaves the pool room', async (t) => {
   const w = await world(t)
-  const { bus, grants, pool } = await w.replica({ lease: 60_000 }, { ttl: Infinity })
+  const { bus, grants, pool } = await w.replica({ lease: 60_000 }, { ttl: Infinity, loadTimeout: 600_000 })
   await w.db.query(
     "INSERT INTO memberships SELECT 'big', n, 'reader' FROM generate_series(1, 10000) n; ANALYZE memberships",
   )
