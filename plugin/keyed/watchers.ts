@@ -5,6 +5,7 @@ import { MatchIndex } from '../cache/match-index.js'
 import { type Answer, DEFAULT_LOAD_TIMEOUT } from '../cache/memory.js'
 import { type Selector, type Tags, UNKNOWN_TAGS } from '../cache/selector.js'
 import { sharedIfString } from '../cache/shared.js'
+import type { Entry } from '../cache/store.js'
 import type { Cancel } from '../support/clock.js'
 import { confine } from '../support/deferred.js'
 import { GrantCacheError, toError } from '../support/errors.js'
@@ -26,12 +27,14 @@ interface Watched {
   readonly watches: Set<Watch>
   /** Those who are to get the answer of a lookup that has not started yet. */
   owed: Set<Watch>
+  /** The entry that its tags and timer come from. Nothing after a failure. */
+  entry: Entry<unknown> | undefined
   /** Its last answer had expired when it arrived. */
   overdue: boolean
   cancelTimer: Cancel | undefined
 }
 
-/** Keeps listeners told of their keys' values. It holds no value itself, so eviction does not concern it. */
+/** Keeps listeners told of their keys' values. Eviction does not concern it. */
 export class Watchers {
   readonly #reader: () => Reader
   readonly #all = new Set<Watched>()
@@ -74,6 +77,7 @@ export class Watchers {
       tags: UNKNOWN_TAGS,
       watches: new Set(),
       owed: new Set(),
+      entry: undefined,
       overdue: false,
       cancelTimer: undefined,
     }
@@ -111,13 +115,18 @@ export class Watchers {
     const reader = this.#reader()
     const { owed, parts } = watched
     watched.owed = new Set()
+    // The key has one set of tags and one timer, so nobody may be left with the answer that they came from.
+    const oweEverybody = (): void => watched.watches.forEach((watch) => watched.owed.has(watch) || owed.add(watch))
     try {
       if (watched.watches.size === 0) return
       const held = reader.hit(parts)
       const answer = held ? { entry: held, mark: reader.memory.recent.mark } : await reader.lookUp(parts)
+      if (answer.entry !== watched.entry) oweEverybody()
       this.#follow(watched, answer)
       this.#tell(watched, owed, () => reader.valueOf(answer.entry))
     } catch (error) {
+      watched.entry = undefined
+      oweEverybody()
       this.#doubtAfter(watched, reader.attachment.lease)
       this.#tell(watched, owed, () => undefined, toError(error))
     } finally {
@@ -131,6 +140,7 @@ export class Watchers {
     const { memory, attachment } = this.#reader()
     if (watched.watches.size === 0) return
     this.#index.delete(watched)
+    watched.entry = entry
     watched.tags = entry.tags
     this.#index.add(watched)
     if (memory.recent.touched(entry, mark)) this.#doubt(watched)

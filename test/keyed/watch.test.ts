@@ -86,6 +86,17 @@ t.test('a failed or hanging reload is told, and tried again', async (t) => {
   await until(() => calls.at(-1).code === 'GRANT_CACHE_NOT_LISTENING')
 })
 
+t.test("what a new watcher's load finds, the key's other watchers are told too", async (t) => {
+  let role: string | undefined
+  const load = (_key, { tag }) => (role ? (tag({ roleId: role }), { role }) : Promise.reject(new Error('down')))
+  const cache = localCache({ load, mode: 'off' })
+  const { calls } = await watching(cache, bob)
+  for (role of ['admin', 'reader']) {
+    await watching(cache, bob)
+    t.same(calls.at(-1), { role })
+  }
+})
+
 t.test('a signal or the returned function ends it, and leaves the other watchers', async (t) => {
   const cache = localCache({ load: () => 'grants' })
   const controller = new AbortController()
