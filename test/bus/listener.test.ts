@@ -5,7 +5,7 @@ import { Keyed } from '../../plugin/core.js'
 import { runProgram } from '../support/process.js'
 import { bob, GRANTS } from '../support/roles.js'
 import { until } from '../support/wait.js'
-import { held, LEASE, logged, world } from '../support/world.js'
+import { held, LEASE, logged, sizeWhenLive, world } from '../support/world.js'
 
 t.jobs = 6
 
@@ -92,7 +92,7 @@ t.test('a channel keeps its capitals and all 63 bytes', async (t) => {
   const [writer, reader] = [await w.replica({ channel }), await w.replica({ channel })]
   await held(reader.grants, bob)
   await writer.grants.forget(writer.pool, bob)
-  t.equal(reader.grants.size, 0)
+  t.equal(await sizeWhenLive(reader), 0)
   t.throws(() => w.bus({ channel: `${channel}X` }), { code: 'GRANT_CACHE_BAD_OPTION' })
 })
 

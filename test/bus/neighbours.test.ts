@@ -9,7 +9,7 @@ import { needsPgBouncer, pgBouncer } from '../support/pgbouncer.js'
 import { bob, GRANTS } from '../support/roles.js'
 import { needsServer, ownServer, standbyOf } from '../support/servers.js'
 import { until } from '../support/wait.js'
-import { held, logged, world } from '../support/world.js'
+import { held, logged, sizeWhenLive, world } from '../support/world.js'
 
 t.jobs = 4
 
@@ -138,7 +138,7 @@ t.test('ids that a LATIN1 database cannot hold are still withdrawn', needsServer
   for (const accountId of ['山田', 'a\0b', '\ud800', "o'brien\\"]) {
     await held(reader.grants, { tenantId: 'acme', accountId })
     await writer.grants.forget(writer.pool, { accountId })
-    t.equal(reader.grants.size, 0, JSON.stringify(accountId))
+    t.equal(await sizeWhenLive(reader), 0, JSON.stringify(accountId))
   }
 })
 

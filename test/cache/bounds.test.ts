@@ -3,7 +3,7 @@ import { settledHeap } from '../support/heap.js'
 import { localCache } from '../support/local.js'
 import { runProgram } from '../support/process.js'
 import { ann, bob } from '../support/roles.js'
-import { held, world } from '../support/world.js'
+import { held, sizeWhenLive, world } from '../support/world.js'
 
 const MB = 1e6
 
@@ -22,7 +22,7 @@ t.test('a forget of 100,000 subjects is one notification', async (t) => {
     writer.pool,
     Array.from({ length: 100_000 }, (_, accountId) => ({ accountId })),
   )
-  t.equal(reader.grants.size, 0)
+  t.equal(await sizeWhenLive(reader), 0)
   t.same(
     heard.filter(({ topic }) => topic),
     [{ v: 1, kind: 'clear', topic: 'grants' }],

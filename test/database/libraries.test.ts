@@ -3,7 +3,7 @@ import { PostgresRememberStore } from '../../plugin/core.js'
 import { FRAMEWORKS, serve } from '../support/apps.js'
 import { LIBRARIES, needsLibrary } from '../support/libraries.js'
 import { ann, bob } from '../support/roles.js'
-import { held, world } from '../support/world.js'
+import { held, sizeWhenLive, world } from '../support/world.js'
 
 const setRole = (role: string) => `UPDATE memberships SET role_id = '${role}' WHERE account_id = 'bob'`
 
@@ -41,7 +41,7 @@ for (const [name, connect] of Object.entries(LIBRARIES)) {
       t.equal((await writer.grants.load(bob, { tx })).role, 'admin', 'a lookup can read the transaction')
     })
     await writer.bus.settle()
-    t.equal(reader.grants.size, 0, 'a commit withdraws')
+    t.equal(await sizeWhenLive(reader), 0, 'a commit withdraws')
 
     const store = new PostgresRememberStore({ pool: db })
     await store.start()

@@ -4,20 +4,20 @@ import { Keyed } from '../../plugin/core.js'
 import { onEveryFramework, serve } from '../support/apps.js'
 import { holds } from '../support/local.js'
 import { bob } from '../support/roles.js'
-import { held, world } from '../support/world.js'
+import { held, sizeWhenLive, world } from '../support/world.js'
 
 t.test('a key of project, actor type and actor is withdrawn by any of them', async (t) => {
   const w = await world(t)
   const options = { key: ['projectId', 'actorType', 'actorId'], tags: [], load: (key) => key }
-  const [writer, { grants }] = [await w.replica({}, options), await w.replica({}, options)]
+  const [writer, { bus, grants }] = [await w.replica({}, options), await w.replica({}, options)]
   const [user, machine] = ['user', 'machine'].map((actorType) => ({ projectId: 1, actorType, actorId: 7 }))
   await held(grants, user)
   await held(grants, machine)
   await writer.grants.forget(writer.pool, { actorType: 'machine', actorId: '7' })
-  t.equal(grants.size, 1)
+  t.equal(await sizeWhenLive({ bus, grants }), 1)
   t.same(await held(grants, user), user)
   await writer.grants.forget(writer.pool, { projectId: 1 })
-  t.equal(grants.size, 0)
+  t.equal(await sizeWhenLive({ bus, grants }), 0)
 })
 
 t.test('an API key cached by its hash is withdrawn by its id, beside the grants on the same bus', async (t) => {

@@ -2,7 +2,7 @@ import t from 'tap'
 import { onEveryFramework, serve } from '../support/apps.js'
 import { ann, bob, SET_ROLE } from '../support/roles.js'
 import { until } from '../support/wait.js'
-import { held, logged, world } from '../support/world.js'
+import { held, logged, sizeWhenLive, world } from '../support/world.js'
 
 t.jobs = 6
 
@@ -117,5 +117,5 @@ t.test('off holds nothing, and still publishes', async (t) => {
   t.match(off.grants.stats(), { size: 0, bypasses: { off: 1 } })
   await held(on.grants, bob)
   await off.grants.forget(off.pool, bob)
-  t.equal(on.grants.size, 0)
+  t.equal(await sizeWhenLive(on), 0)
 })

@@ -126,3 +126,9 @@ export async function held(cache, key, ...rest) {
 
 /** Waits for a line of the log. */
 export const logged = (w, pattern: RegExp) => until(() => w.logger.lines.find(({ message }) => pattern.test(message)))
+
+/** A replica's size while it may answer. A settle that waited a lease out leaves entries that are held but never served. */
+export async function sizeWhenLive({ bus, grants }): Promise<number> {
+  await until(() => bus.live)
+  return grants.size
+}
